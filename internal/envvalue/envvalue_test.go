@@ -1,0 +1,61 @@
+package envvalue_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/health/health/internal/envvalue"
+)
+
+func TestDurationsAsPeopleTypeThem(t *testing.T) {
+	for _, s := range []string{
+		"90", "90s", "90S", "1m30s", "1.5m", "1.5 Minutes", "90 s", "90sec", "90\u00a0seconds", "90000 ms", "0.025 hours",
+		" 90 ", "90s\r\n", `"90s"`, `' 90 s '`, `"'90'"`, "“90s”", "\ufeff90", "+90", "090", "90.0",
+	} {
+		d, err := envvalue.Duration(envvalue.Clean(s))
+		assert.NoError(t, err, "%q", s)
+		assert.Equal(t, 90*time.Second, d, "%q", s)
+	}
+	for _, s := range []string{
+		"s", ".", "-1", "-1s", "-0.1 min", "1,5", "1 000", "1e3", "0x10", "nan", "inf", "1:30", "3 months", "1.2.3",
+		"30s # note", `"30s`, `"30s'`, "99999999999", "30 s s",
+	} {
+		_, err := envvalue.Duration(envvalue.Clean(s))
+		assert.ErrorContains(t, err, "want a duration", "%q", s)
+	}
+}
+
+func TestBooleans(t *testing.T) {
+	for want, words := range map[bool][]string{
+		true:  {"true", "1", "ON", "Yes", `"enabled"`},
+		false: {"FALSE", "0", "off\n", " no", "'Disabled'"},
+	} {
+		for _, s := range words {
+			got, err := envvalue.Bool(envvalue.Clean(s))
+			assert.NoError(t, err, s)
+			assert.Equal(t, want, got, s)
+		}
+	}
+	for _, s := range []string{"2", "ture", "yes please", "-1"} {
+		_, err := envvalue.Bool(s)
+		assert.Error(t, err, s)
+	}
+}
+
+func TestCounts(t *testing.T) {
+	n, err := envvalue.Count("010")
+	assert.NoError(t, err)
+	assert.Equal(t, 10, n)
+	for _, s := range []string{"0", "-1", "1.5", "three", "99999999999"} {
+		_, err := envvalue.Count(s)
+		assert.Error(t, err, s)
+	}
+}
+
+func TestAUsersOwnPortIsNotFromKubernetes(t *testing.T) {
+	assert.False(t, envvalue.FromKubernetes("HEALTH_PORT", "8080"))
+	assert.False(t, envvalue.FromKubernetes("HEALTH_PORT_GRACE", "5"))
+	assert.True(t, envvalue.FromKubernetes("HEALTH_PORT", "tcp://127.0.0.1:8080"))
+}
