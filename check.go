@@ -1,0 +1,166 @@
+package health
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/health/health/internal/safetext"
+)
+
+// A Check is a [Checker] with the rules for running it and judging its results.
+type Check struct {
+	// Name is unique in a registry: up to 128 ASCII letters, digits, '-', '_'
+	// and '.'. It appears in responses, logs, metrics and variable names.
+	Name string
+
+	Checker Checker
+
+	// Probes are the probes that the check can hold back. Zero means Readiness.
+	// A check that is only on Startup stops running once it has passed.
+	Probes Probe
+
+	// Mode says whether the check counts. Zero means Enforce.
+	Mode Mode
+
+	// Flag is the full name of a boolean environment variable. Until it is set
+	// to true, Enforce acts as Observe. Empty means that there is no flag.
+	Flag string
+
+	// Grace is how long an outage is tolerated, counted from the first failure
+	// seen. A shorter outage never fails the check; one that lasts fails it
+	// within Interval + Grace + 2*Timeout of the last pass. Only a check that
+	// has passed before, or is on Liveness, gets it. Zero means none.
+	Grace time.Duration
+
+	// Interval is the pause between attempts. Zero means 5s. Jitter shortens
+	// each pause by up to a tenth.
+	Interval time.Duration
+
+	// Timeout limits one attempt, even if the checker ignores its context. Zero
+	// means 3s.
+	Timeout time.Duration
+
+	// RetryInterval replaces Interval before the first pass and while the check
+	// is Fail. Zero means the lesser of Interval and 1s, and before the first
+	// pass sooner still: a tenth of the time waited so far, but at least 10ms.
+	RetryInterval time.Duration
+
+	// SuccessThreshold is how many passes in a row end an outage. The first pass
+	// ever needs no more than itself. Zero means 1.
+	SuccessThreshold int
+}
+
+// A Probe is a set of the questions that a registry answers. Zero means
+// Readiness; several bits mean all of them.
+type Probe uint8
+
+// The probes.
+const (
+	Readiness Probe = 1 << iota // may this replica get traffic?
+	Liveness                    // may it go on without a restart?
+	Startup                     // has it finished starting?
+
+	allProbes = Readiness | Liveness | Startup
+)
+
+// String returns the probes' names in lower case, joined by '|'.
+func (p Probe) String() string {
+	if p&^allProbes != 0 {
+		return fmt.Sprintf("Probe(%d)", uint8(p))
+	}
+	var names []string
+	for i, name := range []string{"readiness", "liveness", "startup"} {
+		if cmp.Or(p, Readiness)&(1<<i) != 0 {
+			names = append(names, name)
+		}
+	}
+	return strings.Join(names, "|")
+}
+
+// A Mode says whether a check runs, and whether its results count.
+type Mode uint8
+
+// The modes.
+const (
+	Enforce Mode = iota // runs, and can fail its probes
+	Observe             // runs and reports, but never fails a probe
+	Off                 // never runs
+)
+
+// String returns "enforce", "observe" or "off".
+func (m Mode) String() string {
+	if m > Off {
+		return fmt.Sprintf("Mode(%d)", uint8(m))
+	}
+	return [...]string{"enforce", "observe", "off"}[m]
+}
+
+const maxNameLen = 128
+
+func (c Check) withDefaults() Check {
+	c.Probes = cmp.Or(c.Probes, Readiness)
+	c.Interval = cmp.Or(c.Interval, 5*time.Second)
+	c.Timeout = cmp.Or(c.Timeout, 3*time.Second)
+	c.SuccessThreshold = cmp.Or(c.SuccessThreshold, 1)
+	return c
+}
+
+// problems lists what is wrong with the check as written. It runs user code.
+func (c Check) problems() []error {
+	var errs []error
+	fail := func(text string) { errs = append(errs, errors.New(text)) }
+	if !validName(c.Name) {
+		fail("Name must be 1 to 128 letters, digits, '-', '_' or '.', and not a lone . or ..")
+	}
+	if err := validateChecker(c.Checker); err != nil {
+		errs = append(errs, err)
+	}
+	if c.Probes&^allProbes != 0 {
+		fail("Probes is unknown: " + c.Probes.String() + "; combine Readiness, Liveness and Startup")
+	}
+	if c.Mode > Off {
+		fail("Mode is unknown: " + c.Mode.String() + "; use Enforce, Observe or Off")
+	}
+	if c.Flag != "" && !validName(c.Flag) {
+		fail("Flag " + safetext.Quote(c.Flag) + " is not the name of a variable")
+	}
+	for i, d := range [...]time.Duration{c.Grace, c.Interval, c.Timeout, c.RetryInterval} {
+		if d < 0 {
+			fail([...]string{"Grace", "Interval", "Timeout", "RetryInterval"}[i] + " is negative: " + d.String())
+		}
+	}
+	if c.SuccessThreshold < 0 {
+		fail(fmt.Sprint("SuccessThreshold is negative: ", c.SuccessThreshold))
+	}
+	return errs
+}
+
+// validName also refuses "." and "..", which no URL path could address.
+func validName(s string) bool {
+	if s == "" || s == "." || s == ".." || len(s) > maxNameLen {
+		return false
+	}
+	return !strings.ContainsFunc(s, func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '-' && r != '_' && r != '.'
+	})
+}
+
+func validateChecker(c Checker) (err error) {
+	v := reflect.ValueOf(c)
+	if c == nil || (v.Kind() == reflect.Pointer || v.Kind() == reflect.Func) && v.IsNil() {
+		return errors.New("Checker is nil")
+	}
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("%w in Validate: %v", ErrPanic, p)
+		}
+	}()
+	if v, ok := c.(interface{ Validate() error }); ok {
+		return v.Validate()
+	}
+	return nil
+}

@@ -1,0 +1,137 @@
+package healthtest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/health/health"
+)
+
+// A Subject is a checker, with the means to disturb what it checks. The
+// dependency must be healthy to begin with.
+type Subject struct {
+	Checker health.Checker
+
+	// Break makes the dependency refuse, or answer wrongly. Required.
+	Break func()
+
+	// Stall makes it stop answering. Nil means that it cannot.
+	Stall func()
+
+	// Heal undoes Break and Stall. Nil means that a fault is final; Stall must
+	// then be nil too.
+	Heal func()
+}
+
+const (
+	attemptLimit = 3 * time.Second  // a registry's default
+	overrun      = 5 * time.Second  // how long a call may outlive its context
+	patience     = 60 * time.Second // for a change in the dependency to show
+)
+
+// Conform tests that a checker keeps the rules that a registry relies on, and
+// fails t with the first that it breaks. It works on real time and inside
+// synctest. Run it with -race.
+func Conform(t testing.TB, s Subject) {
+	t.Helper()
+	if s.Checker == nil || s.Break == nil || s.Stall != nil && s.Heal == nil {
+		t.Fatal("healthtest.Conform: a Subject needs Checker and Break, and Heal if it has Stall")
+	}
+	for _, rule := range []struct {
+		text    string
+		applies bool
+		test    func() error
+	}{
+		{"a well-configured checker is valid", true, s.valid},
+		{"it passes while the dependency is healthy", true, s.passes},
+		{"it may be called concurrently", true, s.concurrent},
+		{"it returns when its context has ended, and works afterwards", true, s.cancelled},
+		{"it fails while the dependency is broken", true, func() error { s.Break(); return s.fails() }},
+		{"it recovers by itself", s.Heal != nil, s.recovers},
+		{"it fails by its deadline when the dependency stalls", s.Stall != nil, func() error { s.Stall(); return s.fails() }},
+		{"it recovers from a stall", s.Stall != nil, s.recovers},
+	} {
+		if !rule.applies {
+			continue
+		}
+		if err := rule.test(); err != nil {
+			t.Errorf("checker breaks the rule %q: %v", rule.text, err)
+			return
+		}
+	}
+}
+
+func (s Subject) valid() error {
+	reg := health.New(health.Config{Env: map[string]string{}})
+	defer reg.Close()
+	return reg.Register(health.Check{Name: "subject", Checker: s.Checker})
+}
+
+func (s Subject) passes() error   { return s.await(true) }
+func (s Subject) fails() error    { return s.await(false) }
+func (s Subject) recovers() error { s.Heal(); return s.passes() }
+
+func (s Subject) concurrent() error {
+	const callers = 4
+	errs := make(chan error, callers)
+	for range callers {
+		go func() {
+			result, misconduct := s.call(attemptLimit)
+			errs <- errors.Join(result, misconduct)
+		}()
+	}
+	var all error
+	for range callers {
+		all = errors.Join(all, <-errs)
+	}
+	return all
+}
+
+func (s Subject) cancelled() error {
+	if _, misconduct := s.call(0); misconduct != nil {
+		return misconduct
+	}
+	return s.passes()
+}
+
+// await calls the checker until it passes cleanly, or until it fails.
+func (s Subject) await(pass bool) error {
+	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
+		result, misconduct := s.call(attemptLimit)
+		failed := result != nil && !health.IsDegraded(result)
+		switch {
+		case misconduct != nil:
+			return misconduct
+		case pass && result == nil, !pass && failed:
+			return nil
+		case time.Now().After(deadline):
+			return fmt.Errorf("after %v, Check still returns %v", patience, result) //nolint:errorlint // may be nil
+		}
+	}
+}
+
+// call returns what Check returned, or else what it did instead of returning.
+func (s Subject) call(limit time.Duration) (result, misconduct error) {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	ended := make(chan [2]error, 1)
+	go func() {
+		outcome := [2]error{nil, errors.New("Check called runtime.Goexit")}
+		defer func() {
+			if p := recover(); p != nil {
+				outcome[1] = fmt.Errorf("Check panicked: %v", p)
+			}
+			ended <- outcome
+		}()
+		outcome = [2]error{s.Checker.Check(ctx), nil}
+	}()
+	select {
+	case outcome := <-ended:
+		return outcome[0], outcome[1]
+	case <-time.After(limit + overrun):
+		return nil, fmt.Errorf("Check had not returned %v after its context ended", overrun)
+	}
+}

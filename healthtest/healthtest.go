@@ -1,0 +1,66 @@
+// Package healthtest helps to test code that uses package health, and checkers
+// written for it.
+//
+// Run a test inside [testing/synctest.Test], and a grace window of any length
+// passes in no real time:
+//
+//	synctest.Test(t, func(t *testing.T) {
+//		var etcd healthtest.Fake
+//		reg := healthtest.New(t, health.Check{Name: "etcd", Checker: &etcd, Grace: 30 * time.Second})
+//		etcd.Fail(errors.New("no route"))
+//		time.Sleep(40 * time.Second)
+//		if reg.IsReady() {
+//			t.Error("still ready")
+//		}
+//	})
+package healthtest
+
+import (
+	"context"
+	"log/slog"
+	"testing"
+
+	"github.com/health/health"
+)
+
+// New returns a started registry whose verdicts show the first result of each
+// check. It logs to the test's output, and is closed when the test ends. A
+// check that cannot be registered fails the test.
+//
+// Its environment is empty, so a check with a Flag is only observed. To test a
+// flag, call [health.New] with Config.Env.
+func New(t testing.TB, checks ...health.Check) *health.Registry {
+	t.Helper()
+	reg := health.New(health.Config{
+		Env:    map[string]string{},
+		Logger: slog.New(slog.NewTextHandler(output{t}, nil)),
+	})
+	t.Cleanup(reg.Close)
+	if err := reg.Register(checks...); err != nil {
+		t.Fatalf("healthtest.New: %v", err)
+	}
+
+	// Waiting for the first results, where Refresh might add a second attempt,
+	// keeps call counts and scripts predictable.
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	events := reg.Watch(ctx)
+	reg.Start()
+	for _, c := range checks {
+		for awaitsResult(reg, c.Name) {
+			if _, open := <-events; !open {
+				return reg
+			}
+		}
+	}
+	return reg
+}
+
+func awaitsResult(reg *health.Registry, name string) bool {
+	res, ok := reg.Result(name)
+	return ok && res.Mode != health.Off && res.Attempts == 0
+}
+
+type output struct{ t testing.TB }
+
+func (o output) Write(p []byte) (int, error) { return o.t.Output().Write(p) }

@@ -1,0 +1,164 @@
+package health
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/health/health/internal/grace"
+	"github.com/health/health/internal/safetext"
+)
+
+const (
+	logBacklog         = 4096 // records that may wait for the handler,
+	logBacklogPerCheck = 4    // and this many more for each check
+	logFlushLimit      = 250 * time.Millisecond
+	maxLoggedError     = 8 << 10
+)
+
+// A logQueue hands records to the user's handler, in order, on a goroutine that
+// exists only while there are some. So a handler that blocks, or calls the
+// registry, holds up nothing but the log.
+type logQueue struct {
+	logger *slog.Logger
+
+	mu      sync.Mutex
+	backlog []*logLine
+	room    int
+	dropped int
+	idle    chan struct{} // closed when the writer ends; nil if there is none
+}
+
+type logLine struct {
+	at    time.Time
+	level slog.Level
+	msg   string
+	attrs []slog.Attr
+	err   error // turned into text by the writer: Error is user code
+}
+
+func (q *logQueue) note(level slog.Level, msg string, attrs ...slog.Attr) {
+	q.add(&logLine{at: time.Now(), level: level, msg: msg, attrs: attrs})
+}
+
+func (q *logQueue) statusChanged(e *entry, verdict Probe, now time.Time) {
+	line := &logLine{at: now, level: slog.LevelWarn, err: e.err, attrs: []slog.Attr{
+		slog.String("check", e.Name),
+		slog.String("status", Status(e.state.Status).String()),
+		slog.String("mode", e.Mode.String()),
+		slog.Bool("ready", verdict&Readiness != 0),
+		slog.Bool("live", verdict&Liveness != 0),
+	}}
+	switch {
+	case e.state.InWindow():
+		line.msg = "health check failing, within grace"
+		line.attrs = append(line.attrs, slog.Duration("grace_left", e.Grace))
+	case e.state.Status == grace.Fail:
+		line.msg = "health check failed"
+		line.attrs = append(line.attrs, slog.Duration("grace_left", 0))
+		// Waiting for a dependency at boot is normal; losing it is not.
+		if e.Mode == Enforce && (e.state.Earned || e.Probes&Liveness != 0) {
+			line.level = slog.LevelError
+		}
+	case e.state.Status == grace.Warn:
+		line.msg = "health check degraded"
+	default:
+		line.msg, line.level = "health check passing", slog.LevelInfo
+	}
+	q.add(line)
+}
+
+func (q *logQueue) panicked(name string, err error, stack []byte) {
+	q.add(&logLine{at: time.Now(), level: slog.LevelError, msg: "health checker panicked", err: err,
+		attrs: []slog.Attr{slog.String("check", name), slog.String("stack", string(stack))}})
+}
+
+// makeRoom lets the backlog hold a change of all checks at once.
+func (q *logQueue) makeRoom(checks int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.room = max(q.room, checks*logBacklogPerCheck)
+}
+
+func (q *logQueue) add(line *logLine) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.backlog) >= logBacklog+q.room {
+		q.dropped++
+		return
+	}
+	q.reportDrops()
+	q.backlog = append(q.backlog, line)
+	if q.idle == nil {
+		q.idle = make(chan struct{})
+		go q.write()
+	}
+}
+
+// reportDrops queues the count of dropped records at the place of the gap.
+func (q *logQueue) reportDrops() {
+	if q.dropped > 0 {
+		q.backlog = append(q.backlog, &logLine{at: time.Now(), level: slog.LevelWarn,
+			msg: "health log records dropped: the handler is too slow", attrs: []slog.Attr{slog.Int("dropped", q.dropped)}})
+		q.dropped = 0
+	}
+}
+
+// next returns the oldest line, or nil, after which the writer must end.
+func (q *logQueue) next() *logLine {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.backlog) == 0 {
+		q.reportDrops()
+	}
+	if len(q.backlog) == 0 {
+		close(q.idle)
+		q.backlog, q.idle = nil, nil
+		return nil
+	}
+	line := q.backlog[0]
+	q.backlog[0], q.backlog = nil, q.backlog[1:]
+	return line
+}
+
+func (q *logQueue) write() {
+	finished := false
+	defer func() {
+		if !finished { // the handler panicked or exited: lose that record only
+			_ = recover()
+			go q.write()
+		}
+	}()
+	ctx := context.Background()
+	for line := q.next(); line != nil; line = q.next() {
+		handler := cmp.Or(q.logger, slog.Default()).Handler()
+		if !handler.Enabled(ctx, line.level) {
+			continue
+		}
+		record := slog.NewRecord(line.at, line.level, line.msg, 0)
+		record.AddAttrs(line.attrs...)
+		if line.err != nil {
+			record.AddAttrs(slog.String("error", errorText(line.err, maxLoggedError)))
+		}
+		_ = handler.Handle(ctx, record) // there is nowhere to report a broken log
+	}
+	finished = true
+}
+
+func (q *logQueue) flush() {
+	q.mu.Lock()
+	idle := q.idle
+	q.mu.Unlock()
+	if idle != nil {
+		select {
+		case <-idle:
+		case <-time.After(logFlushLimit):
+		}
+	}
+}
+
+// errorText goes through fmt, which survives an Error method that panics.
+func errorText(err error, limit int) string { return safetext.Line(fmt.Sprint(err), limit) }

@@ -1,0 +1,85 @@
+package health_test
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/health/health"
+)
+
+func TestOneRecordForEachChange(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		etcd := passing()
+		r := started(t, health.Check{Name: "etcd", Checker: etcd, Grace: 30 * time.Second})
+		for _, err := range []error{health.Degraded(errors.New("slow")), errors.New("no\nroute"), nil} {
+			etcd.Script(err)
+			elapse(10 * time.Minute)
+			r.code("/readyz")
+		}
+		assert.Equal(t, []string{
+			"INFO health check passing check=etcd status=pass mode=enforce ready=true live=true",
+			"WARN health check degraded check=etcd status=warn mode=enforce ready=true live=true error=slow",
+			`WARN health check failing, within grace check=etcd status=warn mode=enforce ready=true live=true grace_left=30s error=no\nroute`,
+			`ERROR health check failed check=etcd status=fail mode=enforce ready=false live=true grace_left=0s error=no\nroute`,
+			"INFO health check passing check=etcd status=pass mode=enforce ready=true live=true",
+		}, r.log.with(""))
+	})
+}
+
+func TestABlockedLogHoldsUpNothingAndCountsItsLosses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var gate health.Gate
+		r := newRig(t, health.Config{}, health.Check{Name: "gate", Checker: &gate})
+		unblock := make(chan struct{})
+		r.log.hook = func() { <-unblock }
+		r.start()
+		for i := range 5000 {
+			gate.Open()
+			require.Equal(t, 200, r.code("/readyz"))
+			gate.Shut(fmt.Errorf("flip %d", i))
+		}
+		start := time.Now()
+		r.Close()
+		assert.Equal(t, 250*time.Millisecond, time.Since(start))
+
+		close(unblock)
+		kept := r.log.with("check=gate")
+		for i := 2; i < len(kept); i += 2 {
+			require.Contains(t, kept[i], fmt.Sprint("flip ", i/2-1))
+		}
+		require.Len(t, r.log.with("dropped"), 1)
+		assert.Contains(t, r.log.with("dropped")[0], fmt.Sprint("dropped=", 10_001-len(kept)))
+	})
+}
+
+func TestCloseWaitsForAWorkingLog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var gate health.Gate
+		r := newRig(t, health.Config{})
+		r.log.hook = func() { time.Sleep(time.Microsecond) }
+		for i := range 5000 {
+			require.NoError(t, r.Register(health.Check{Name: fmt.Sprint("c", i), Checker: &gate}))
+		}
+		r.Start()
+		gate.Open()
+		r.Close()
+		assert.Equal(t, 10_000, len(r.log.now("check=")))
+	})
+}
+
+func TestAPanickingLogHandlerLosesOneRecord(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var gate health.Gate
+		r := newRig(t, health.Config{}, health.Check{Name: "gate", Checker: &gate})
+		r.log.hook = func() { r.log.hook = nil; panic("broken") }
+		r.Start()
+		gate.Open()
+		assert.Len(t, r.log.with("check=gate"), 1)
+	})
+}

@@ -1,0 +1,237 @@
+package health
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"runtime/debug"
+	"time"
+
+	"github.com/health/health/internal/grace"
+)
+
+// This file schedules attempts. Each check has one timer and no goroutine of
+// its own. Whatever wakes it, advance looks at the clock and does what is due,
+// so a timer that fires late, early or twice does no harm.
+//
+// An attempt and a call are different things: an attempt ends at its timeout,
+// while its call may stay in the checker for ever.
+
+// A call is one invocation of a checker, on behalf of attempt seq.
+type call struct {
+	ctx context.Context // nil if there is no call to make
+	seq uint64
+}
+
+// runNow makes an attempt due for each running entry that has none under way.
+// The caller holds the lock.
+func runNow(entries []*entry, now time.Time) {
+	var launch []*entry
+	for _, e := range entries {
+		if e.source != nil {
+			e.readSource(now)
+		} else if e.running() && !e.attempting {
+			e.due = now
+			launch = append(launch, e)
+		}
+	}
+	if len(launch) == 0 {
+		return
+	}
+	go func() {
+		for i, e := range launch {
+			go e.wake()
+			// Let quick checks finish, so that a large batch reuses a few
+			// goroutines instead of holding one each.
+			if i%128 == 127 {
+				runtime.Gosched()
+			}
+		}
+	}()
+}
+
+// running reports whether the entry is to be given attempts.
+func (e *entry) running() bool {
+	finished := e.Probes == Startup && !e.awaited
+	return e.reg.phase.begun && !e.retired && e.Mode != Off && !finished
+}
+
+// wake runs on a goroutine of its own, which it lends to the checker.
+func (e *entry) wake() {
+	e.reg.mu.Lock()
+	c := e.advance(time.Now())
+	e.reg.unlock()
+	if c.ctx != nil {
+		e.invoke(c)
+	}
+}
+
+// advance does what is due, and returns the call to make, if any.
+func (e *entry) advance(now time.Time) (c call) {
+	if !e.running() {
+		e.halt()
+		return c
+	}
+	e.expire(now)
+	if !e.attempting && !now.Before(e.due) {
+		if e.source != nil {
+			e.readSource(now)
+			return c
+		}
+		e.beginAttempt(now)
+	}
+	if e.attempting && e.cancel == nil {
+		c.seq = e.seq
+		c.ctx, e.cancel = context.WithDeadline(context.Background(), e.deadline())
+	}
+	e.setTimer(now)
+	return c
+}
+
+func (e *entry) beginAttempt(now time.Time) {
+	e.seq++
+	e.attempting, e.began = true, now
+}
+
+func (e *entry) deadline() time.Time { return e.began.Add(e.Timeout) }
+
+// undecided reports whether a window is open and the attempt that will decide
+// it has yet to begin.
+func (e *entry) undecided() bool { return e.state.InWindow() && e.began.Before(e.state.Ends) }
+
+// expire deals with the end of the grace window and with the timeout.
+func (e *entry) expire(now time.Time) {
+	switch {
+	case e.undecided() && !now.Before(e.state.Ends):
+		e.dropAttempt()
+		e.due = now
+	case e.attempting && !now.Before(e.deadline()):
+		// The call's context ends by itself, with DeadlineExceeded.
+		e.endAttempt(reading{timeoutError(e.Timeout), grace.Failed}, now)
+	}
+}
+
+func (e *entry) dropAttempt() {
+	if e.attempting && e.cancel != nil {
+		e.cancel()
+	}
+	e.attempting = false
+}
+
+func (e *entry) endAttempt(got reading, now time.Time) {
+	e.attempting = false
+	e.record(got, now)
+	e.due = now.Add(jitter(e.pause(now)))
+	if e.settleRefreshes(e.seq) {
+		e.due = now
+	}
+}
+
+const minRetry = 10 * time.Millisecond
+
+func (e *entry) pause(now time.Time) time.Duration {
+	switch {
+	case !e.awaited && e.state.Status != grace.Fail:
+		return e.Interval
+	case e.RetryInterval != 0:
+		return e.RetryInterval
+	case e.awaited:
+		return min(max(now.Sub(e.waitingSince)/10, minRetry), e.Interval, time.Second)
+	default:
+		return min(e.Interval, time.Second)
+	}
+}
+
+// jitter only ever shortens a pause, so that the stated bounds hold.
+func jitter(d time.Duration) time.Duration {
+	return max(d-rand.N(d/10+1), min(d, minRetry))
+}
+
+func (e *entry) setTimer(now time.Time) {
+	next := e.due
+	if e.attempting {
+		next = e.deadline()
+	}
+	if e.undecided() && e.state.Ends.Before(next) {
+		next = e.state.Ends
+	}
+	if e.timer == nil {
+		e.timer = time.AfterFunc(next.Sub(now), e.wake)
+	} else {
+		e.timer.Reset(next.Sub(now))
+	}
+}
+
+// halt stops the entry's attempt and timer.
+func (e *entry) halt() {
+	e.dropAttempt()
+	if e.timer != nil {
+		e.timer.Stop()
+		e.timer = nil
+	}
+	e.abandonRefreshes()
+}
+
+// retire halts the entry for good.
+func (e *entry) retire() {
+	e.retired = true
+	e.halt()
+	if e.source != nil {
+		e.source.unsubscribe(e)
+	}
+}
+
+// invoke calls the checker, without the lock. The result is handed over in a
+// deferred call, which alone also runs after a panic or runtime.Goexit.
+func (e *entry) invoke(c call) {
+	var got reading
+	returned := false
+	defer func() {
+		var stack []byte
+		if !returned {
+			got, stack = reading{panicError(recover()), grace.Failed}, debug.Stack()
+		}
+		e.finish(c, got, stack)
+	}()
+	got = readingOf(e.Checker.Check(c.ctx))
+	returned = true
+}
+
+// finish records a call's result unless its attempt is over, and lets an
+// attempt that was waiting for the call go ahead.
+func (e *entry) finish(c call, got reading, stack []byte) {
+	e.reg.mu.Lock()
+	defer e.reg.unlock()
+	now := time.Now()
+	e.cancel()
+	e.cancel = nil
+	if e.attempting {
+		e.expire(now)
+	}
+	if e.attempting && e.seq == c.seq {
+		e.endAttempt(got, now)
+	}
+	if stack != nil && !e.stackLogged && !e.retired {
+		e.stackLogged = true
+		e.reg.log.panicked(e.Name, got.err, stack)
+	}
+	if next := e.advance(now); next.ctx != nil {
+		go e.invoke(next)
+	}
+}
+
+func panicError(recovered any) error { // any: what recover returns
+	if recovered == nil {
+		return fmt.Errorf("%w: runtime.Goexit was called", ErrPanic)
+	}
+	return fmt.Errorf("%w: %v", ErrPanic, recovered)
+}
+
+// A timeoutError is both ErrTimeout and context.DeadlineExceeded, so callers
+// need not care whether the checker or the registry noticed first.
+type timeoutError time.Duration
+
+func (t timeoutError) Error() string { return "timed out after " + time.Duration(t).String() }
+
+func (timeoutError) Unwrap() []error { return []error{ErrTimeout, context.DeadlineExceeded} }

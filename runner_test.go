@@ -1,0 +1,240 @@
+package health_test
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/health/health"
+)
+
+func TestProbesNeverReachAChecker(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := passing()
+		r := started(t, health.Check{Name: "db", Checker: db})
+		for i := range 10_000 {
+			require.Equal(t, 200, r.code([]string{"/readyz", "/readyz?verbose", "/readyz/db", "/readyz?format=json"}[i%4]))
+			r.Report(health.Readiness)
+		}
+		synctest.Wait()
+		assert.Equal(t, 1, db.Calls())
+	})
+}
+
+func TestProbeAnswersAtOnceWhileTenChecksHang(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := started(t)
+		for i := range 10 {
+			require.NoError(t, r.Register(health.Check{Name: fmt.Sprint("c", i), Checker: deaf(t, hanging())}))
+		}
+		elapse(time.Second)
+		start := time.Now()
+		assert.Equal(t, 503, r.code("/readyz"))
+		assert.Zero(t, time.Since(start))
+	})
+}
+
+func TestIdleChecksParkNoGoroutine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		before := goroutines()
+		r := started(t)
+		for i := range 500 {
+			require.NoError(t, r.Register(health.Check{Name: fmt.Sprint("c", i), Checker: passing()}))
+		}
+		elapse(time.Minute)
+		assert.True(t, r.IsReady())
+		assert.Equal(t, before, goroutines())
+	})
+}
+
+func TestAHungCheckFailsCostsOneGoroutineAndRecovers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := passing()
+		r := started(t, health.Check{Name: "db", Checker: deaf(t, db), Grace: 10 * time.Second})
+		idle := goroutines()
+		db.Hang()
+		elapse((5 + 10 + 2*3) * time.Second)
+		assert.ErrorIs(t, r.Err(health.Readiness), health.ErrTimeout)
+		elapse(time.Hour)
+		assert.Equal(t, idle+1, goroutines())
+		assert.Equal(t, 2, db.Calls())
+
+		db.Pass()
+		elapse(time.Second)
+		assert.True(t, r.IsReady())
+	})
+}
+
+func TestLateResultsAreDropped(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		before := goroutines()
+		var calls atomic.Int32
+		r := started(t, health.Check{Name: "db", Timeout: time.Second, Checker: health.CheckerFunc(func(ctx context.Context) error {
+			<-ctx.Done()
+			time.Sleep(1500 * time.Millisecond) // into the next attempt
+			calls.Add(1)
+			return nil
+		})})
+		for calls.Load() < 1000 {
+			elapse(time.Second)
+			require.Zero(t, r.result("db").LastPass)
+		}
+		r.Unregister("db")
+		elapse(2 * time.Second)
+		assert.Equal(t, before, goroutines())
+	})
+}
+
+func TestAWaitingAttemptKeepsItsOwnDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		left := make(chan time.Duration, 10)
+		ended := make(chan error, 10)
+		r := started(t, health.Check{Name: "db", RetryInterval: 10 * time.Millisecond, Checker: health.CheckerFunc(func(ctx context.Context) error {
+			deadline, _ := ctx.Deadline()
+			if left <- time.Until(deadline); len(left) == 1 {
+				time.Sleep(4 * time.Second)
+				ended <- ctx.Err()
+			}
+			return nil
+		})})
+		elapse(4 * time.Second)
+		assert.True(t, r.IsReady())
+		assert.Equal(t, context.DeadlineExceeded, <-ended)
+		assert.Equal(t, 3*time.Second, <-left)
+		assert.Equal(t, 2010*time.Millisecond, <-left)
+	})
+}
+
+func TestPanicAndGoexitAreFailuresLoggedOncePerOutage(t *testing.T) {
+	for _, crash := range []func(){func() { panic(health.Degraded(errDown)) }, runtime.Goexit} {
+		synctest.Test(t, func(t *testing.T) {
+			var broken atomic.Bool
+			r := started(t, health.Check{Name: "db", Checker: health.CheckerFunc(func(context.Context) error {
+				if broken.Load() {
+					crash()
+				}
+				return nil
+			})})
+			for outage := 1; outage <= 2; outage++ {
+				broken.Store(true)
+				elapse(time.Minute)
+				assert.ErrorIs(t, r.Err(health.Readiness), health.ErrPanic)
+				assert.Len(t, r.log.with("runner_test.go"), outage)
+				broken.Store(false)
+				elapse(time.Second)
+				assert.True(t, r.IsReady())
+			}
+		})
+	}
+}
+
+// pauses returns when each call of c's checker ended its pause, and how long
+// that was.
+func pauses(t *testing.T, c health.Check, total time.Duration) (waited, lengths []time.Duration) {
+	var mu sync.Mutex
+	var calls []time.Duration
+	start, inner := time.Now(), c.Checker
+	c.Name, c.Checker = "db", health.CheckerFunc(func(ctx context.Context) error {
+		mu.Lock()
+		defer mu.Unlock()
+		calls = append(calls, time.Since(start))
+		return inner.Check(ctx)
+	})
+	r := started(t, c)
+	elapse(total)
+	r.Close()
+	mu.Lock()
+	defer mu.Unlock()
+	require.Greater(t, len(calls), 10)
+	require.Zero(t, calls[0], "the first attempt starts at once")
+	for i := 1; i < len(calls); i++ {
+		waited, lengths = append(waited, calls[i-1]), append(lengths, calls[i]-calls[i-1])
+	}
+	return waited, lengths
+}
+
+func TestPace(t *testing.T) {
+	const ms = time.Millisecond
+	fixed := func(d time.Duration) func(time.Duration) time.Duration {
+		return func(time.Duration) time.Duration { return d }
+	}
+	eager := func(limit time.Duration) func(time.Duration) time.Duration {
+		return func(waited time.Duration) time.Duration { return min(max(waited/10, 10*ms), limit) }
+	}
+	afterPass := func(first, then time.Duration) func(time.Duration) time.Duration {
+		return func(waited time.Duration) time.Duration {
+			if waited == 0 {
+				return first
+			}
+			return then
+		}
+	}
+	for name, tc := range map[string]struct {
+		check   health.Check
+		results []error
+		want    func(waited time.Duration) time.Duration
+	}{
+		"passing":              {health.Check{}, nil, fixed(5000 * ms)},
+		"never passed":         {health.Check{}, []error{errDown}, eager(1000 * ms)},
+		"never passed, short":  {health.Check{Interval: 200 * ms}, []error{errDown}, eager(200 * ms)},
+		"never passed, custom": {health.Check{RetryInterval: 7000 * ms}, []error{errDown}, fixed(7000 * ms)},
+		"failed":               {health.Check{}, []error{nil, errDown}, afterPass(5000*ms, 1000*ms)},
+		"failed, custom":       {health.Check{RetryInterval: 300 * ms}, []error{nil, errDown}, afterPass(5000*ms, 300*ms)},
+		"within grace":         {health.Check{Grace: time.Hour}, []error{nil, errDown}, fixed(5000 * ms)},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			db := passing()
+			db.Script(tc.results...)
+			tc.check.Checker = db
+			waited, lengths := pauses(t, tc.check, 5*time.Minute)
+			distinct := map[time.Duration]bool{}
+			for i, got := range lengths {
+				want := tc.want(waited[i])
+				require.LessOrEqual(t, got, want, name)
+				require.GreaterOrEqual(t, got, max(want-want/10, 10*ms), name)
+				distinct[got] = true
+			}
+			assert.Greater(t, len(distinct), 3, "%s: jitter", name)
+		})
+	}
+}
+
+func TestReadySoonAfterTheDependencyAppears(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := failing(errDown)
+		r := started(t, health.Check{Name: "db", Checker: db, Interval: 10 * time.Second})
+		elapse(250 * time.Millisecond)
+		db.Pass()
+		appeared := time.Now()
+		require.NoError(t, r.WaitReady(t.Context()))
+		assert.LessOrEqual(t, time.Since(appeared), 25*time.Millisecond)
+	})
+}
+
+func TestResultDescribesTheAttempts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db, start := passing(), time.Now()
+		r := started(t, health.Check{Name: "db", Grace: time.Minute, Checker: health.CheckerFunc(func(ctx context.Context) error {
+			time.Sleep(time.Second)
+			return db.Check(ctx)
+		})})
+		assert.Equal(t, health.Result{Name: "db", Probes: health.Readiness, Grace: time.Minute, Since: start}, r.result("db"))
+		elapse(time.Second)
+		db.Fail(errDown)
+		r.refresh()
+		r.refresh()
+		at := func(s time.Duration) time.Time { return start.Add(s * time.Second) }
+		assert.Equal(t, health.Result{
+			Name: "db", Status: health.Warn, Err: errDown, Probes: health.Readiness, Grace: time.Minute,
+			Since: at(2), GraceEnds: at(62), LastRun: at(3), LastPass: at(1), Duration: time.Second, Attempts: 3, Failures: 2,
+		}, r.result("db"))
+	})
+}

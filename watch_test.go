@@ -1,0 +1,85 @@
+package health_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/health/health"
+)
+
+func TestWatchBeginsWithEverythingThenSendsChanges(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var gate health.Gate
+		r := started(t, health.Check{Name: "gate", Checker: &gate}, health.Check{Name: "db", Checker: passing(), Probes: health.Liveness})
+		events := r.Watch(t.Context())
+		assert.Equal(t, health.Event{Live: true, Started: true, Changed: []health.Result{r.result("db"), r.result("gate")}}, <-events)
+
+		elapse(time.Minute)
+		require.Empty(t, events, "an attempt is no change")
+		gate.Open()
+		assert.Equal(t, health.Event{Ready: true, Live: true, Started: true, Changed: []health.Result{r.result("gate")}}, <-events)
+		r.Unregister("db")
+		assert.Equal(t, health.Event{Ready: true, Live: true, Started: true, Removed: []string{"db"}}, <-events)
+		r.Drain()
+		assert.Equal(t, health.Event{Live: true, Started: true}, <-events)
+	})
+}
+
+func TestASlowWatcherGetsOneMergedEvent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var gate health.Gate
+		r := started(t)
+		add := func(name string) { require.NoError(t, r.Register(health.Check{Name: name, Checker: &gate})) }
+		for _, name := range []string{"stays", "goes", "returns", "goes-twice"} {
+			add(name)
+		}
+		events := r.Watch(t.Context())
+		<-events
+
+		for i := range 1000 {
+			add(fmt.Sprint("brief", i))
+			gate.Shut(nil)
+			gate.Open()
+			require.True(t, r.IsReady())
+			r.Unregister(fmt.Sprint("brief", i))
+		}
+		for _, name := range []string{"returns", "goes-twice", "goes"} {
+			r.Unregister(name)
+		}
+		add("returns")
+		add("goes-twice")
+		r.Unregister("goes-twice")
+		r.Close()
+
+		last := <-events
+		assert.False(t, last.Ready)
+		assert.ElementsMatch(t, []health.Result{r.result("stays"), r.result("returns")}, last.Changed)
+		assert.ElementsMatch(t, []string{"goes", "goes-twice"}, last.Removed)
+		_, open := <-events
+		assert.False(t, open)
+	})
+}
+
+func TestWatchEndsWithItsContextOrTheRegistry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		count := func(events <-chan health.Event) (n int) {
+			for range events {
+				n++
+			}
+			return n
+		}
+		r := started(t)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		assert.Equal(t, 1, count(r.Watch(ctx)))
+		assert.Equal(t, 1, count(r.Watch(ctx)), "already ended")
+		r.Close()
+		assert.Equal(t, 1, count(r.Watch(t.Context())))
+	})
+}
