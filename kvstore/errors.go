@@ -1,0 +1,84 @@
+package kvstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/health/health"
+)
+
+// Why etcd could not be read. Test for them with [errors.Is].
+var (
+	// ErrUnreachable means that no endpoint accepts a connection.
+	ErrUnreachable = errors.New("etcd is unreachable")
+
+	// ErrNoQuorum means that the members that answer have no leader.
+	ErrNoQuorum = errors.New("etcd has no quorum")
+
+	// ErrTimeout means that no answer came, as when packets are dropped. It is
+	// the registry's own error, so it does not matter which of the two gave up
+	// first.
+	ErrTimeout = health.ErrTimeout
+
+	// ErrCredentials means that a password, token or certificate is missing or
+	// was rejected.
+	ErrCredentials = errors.New("etcd credentials were not accepted")
+
+	// ErrClientClosed means that the client has been closed. It cannot recover,
+	// so the check fails without grace.
+	ErrClientClosed = errors.New("etcd client is closed")
+)
+
+// classify wraps an error of the raw gRPC stub in its cause.
+func classify(raw error) error {
+	err := rpctypes.Error(raw)
+	code := status.Code(raw)
+	switch {
+	case isAny(err, rpctypes.ErrNoLeader, rpctypes.ErrLeaderChanged, rpctypes.ErrNotLeader, rpctypes.ErrTimeoutDueToLeaderFail):
+		return fmt.Errorf("%w: %w", ErrNoQuorum, err)
+	case isAny(err, rpctypes.ErrAuthFailed, rpctypes.ErrUserEmpty, rpctypes.ErrInvalidAuthToken, rpctypes.ErrAuthOldRevision),
+		code == codes.Unauthenticated,
+		// gRPC keeps only the text of a failed TLS handshake.
+		code == codes.Unavailable && strings.Contains(raw.Error(), "tls: ") && strings.Contains(raw.Error(), "certificate"):
+		return fmt.Errorf("%w: %w", ErrCredentials, err)
+	case isAny(err, context.DeadlineExceeded, rpctypes.ErrTimeout, rpctypes.ErrTimeoutDueToConnectionLost, rpctypes.ErrTimeoutWaitAppliedIndex),
+		code == codes.DeadlineExceeded:
+		return fmt.Errorf("etcd %w: %w", ErrTimeout, err)
+	case code == codes.Unavailable:
+		return fmt.Errorf("%w: %w", ErrUnreachable, err)
+	default:
+		return fmt.Errorf("etcd: %w", err)
+	}
+}
+
+// insight ranks the failures of one attempt: a member that says what is wrong
+// tells more than one that is silent or gone.
+func insight(err error) int {
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, ErrUnreachable):
+		return 1
+	case errors.Is(err, ErrTimeout):
+		return 2
+	case errors.Is(err, ErrNoQuorum):
+		return 4
+	default:
+		return 3
+	}
+}
+
+func isAny(err error, targets ...error) bool {
+	for _, target := range targets {
+		if errors.Is(err, target) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,115 @@
+package kvstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc/connectivity"
+
+	"github.com/health/health"
+	"github.com/health/health/internal/budget"
+)
+
+// hedge makes a read-only call, and repeats it until some member answers.
+//
+// The client spreads calls over its endpoints in turn, and a dead one still
+// looks connected, so a lone call fails a third of the time when one member of
+// three is lost. Retrying in sequence is not enough: the application's calls
+// advance the same rotation. So if the first call has not succeeded in 250ms,
+// one call for each endpoint goes out at once, and more such waves follow to
+// outlast an election. Earlier calls keep running; the first success wins.
+//
+// call must use a raw gRPC stub. The client's own methods retry until the
+// deadline, and then report only that it passed.
+func hedge[T any](parent context.Context, client *clientv3.Client, call func(context.Context) (T, error)) (T, error) {
+	var none T
+	if client.Ctx().Err() != nil {
+		return none, health.NoGrace(ErrClientClosed)
+	}
+	start, total := time.Now(), budget.Left(parent)
+	ctx, cancel := budget.Early(clientv3.WithRequireLeader(parent))
+	defer cancel()
+
+	type reply struct {
+		value T
+		err   error
+	}
+	replies := make(chan reply)
+	send := func() {
+		value, err := call(ctx)
+		select {
+		case replies <- reply{value, err}:
+		case <-ctx.Done():
+		}
+	}
+	go send()
+
+	var best error
+	waves, running := 0, 1
+	at, more := waveTime(waves, total)
+	timer := time.NewTimer(at)
+	defer timer.Stop()
+	for running > 0 || more {
+		select {
+		case r := <-replies:
+			if r.err == nil {
+				return r.value, nil
+			}
+			running--
+			err := classify(r.err)
+			if client.Ctx().Err() != nil {
+				return none, health.NoGrace(ErrClientClosed)
+			}
+			if isFinal(client, err) {
+				return none, err
+			}
+			if insight(err) >= insight(best) {
+				best = err
+			}
+		case <-timer.C:
+			for range max(len(client.Endpoints()), 1) {
+				running++
+				go send()
+			}
+			waves++
+			if at, more = waveTime(waves, total); more {
+				timer.Reset(at - time.Since(start))
+			}
+		case <-ctx.Done():
+			if errors.Is(ctx.Err(), context.Canceled) {
+				return none, ctx.Err()
+			}
+			silence := fmt.Errorf("etcd %w: no answer in %v (%w)", ErrTimeout, time.Since(start).Round(10*time.Millisecond), ctx.Err())
+			if insight(best) > insight(silence) {
+				return none, best
+			}
+			return none, silence
+		}
+	}
+	return none, best
+}
+
+// waveTime returns when wave n is due, and whether there is to be such a wave.
+// With 3s in total they go out at 250ms, 1s, 2s and 2.5s; with less, sooner in
+// proportion; with more, each second after that.
+func waveTime(n int, total time.Duration) (time.Duration, bool) {
+	twelfths := [...]time.Duration{1, 4, 8, 10}
+	if n < len(twelfths) {
+		return min(total, budget.Default) / 12 * twelfths[n], true
+	}
+	at := 2500*time.Millisecond + time.Duration(n+1-len(twelfths))*time.Second
+	return at, at <= total-500*time.Millisecond
+}
+
+// isFinal reports whether no other member could answer differently.
+func isFinal(client *clientv3.Client, err error) bool {
+	if isAny(err, rpctypes.ErrPermissionDenied, rpctypes.ErrAuthFailed, rpctypes.ErrUserEmpty) {
+		return true
+	}
+	// In this state, connecting has failed for every endpoint.
+	return isAny(err, ErrUnreachable, ErrCredentials) && client.ActiveConnection().GetState() == connectivity.TransientFailure
+}

@@ -1,0 +1,63 @@
+package kvstore_test
+
+// The tests that need an etcd server are in the module internal/lab.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
+
+	"github.com/health/health"
+	"github.com/health/health/kvstore"
+)
+
+func Example() {
+	client, err := clientv3.New(kvstore.Tune(clientv3.Config{Endpoints: []string{"127.0.0.1:2379"}}))
+	if err != nil {
+		log.Fatal(err)
+	}
+	etcd := kvstore.New(client, kvstore.Config{})
+
+	reg := health.New(health.Config{})
+	fmt.Println(reg.Register(health.Check{Name: "etcd", Checker: etcd, Grace: 30 * time.Second}))
+
+	_ = client.Close()
+	err = etcd.Check(context.Background())
+	fmt.Println(errors.Is(err, kvstore.ErrClientClosed), health.IsNoGrace(err))
+	// Output:
+	// <nil>
+	// true true
+}
+
+func TestAMissingClientIsARegisterError(t *testing.T) {
+	err := health.New(health.Config{}).Register(
+		health.Check{Name: "nil", Checker: kvstore.New(nil, kvstore.Config{})},
+		health.Check{Name: "bare", Checker: kvstore.New(clientv3.NewCtxClient(t.Context()), kvstore.Config{})})
+	assert.ErrorContains(t, err, `check "nil": kvstore: the etcd client is nil`)
+	assert.ErrorContains(t, err, `check "bare": kvstore: the etcd client has no connection`)
+	assert.ErrorContains(t, kvstore.New(nil, kvstore.Config{}).Check(t.Context()), "client is nil")
+}
+
+func TestTuneFillsGapsAndKeepsTheRest(t *testing.T) {
+	tuned := kvstore.Tune(clientv3.Config{})
+	assert.Equal(t, []time.Duration{10 * time.Second, 3 * time.Second, 5 * time.Second},
+		[]time.Duration{tuned.DialKeepAliveTime, tuned.DialKeepAliveTimeout, tuned.DialTimeout})
+
+	option := grpc.WithUserAgent("mine")
+	mine := clientv3.Config{
+		Username: "u", DialKeepAliveTime: 1, DialKeepAliveTimeout: 2, DialTimeout: 3,
+		DialOptions: append(make([]grpc.DialOption, 0, 4), option),
+	}
+	tuned = kvstore.Tune(mine)
+	assert.Same(t, option, tuned.DialOptions[len(tuned.DialOptions)-1], "last, so that it wins")
+	assert.Same(t, option, mine.DialOptions[0])
+	tuned.DialOptions = mine.DialOptions
+	assert.Equal(t, mine, tuned)
+}

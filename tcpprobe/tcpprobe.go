@@ -1,0 +1,133 @@
+// Package tcpprobe checks that a TCP port or Unix socket accepts connections.
+//
+// The kernel completes a connection even for a process that is stopped or never
+// accepts, so an open port proves little. Set [Config.Expect] to require an
+// answer.
+package tcpprobe
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/health/health/internal/budget"
+	"github.com/health/health/internal/safetext"
+)
+
+// Config configures a [Checker]. The zero value dials and closes.
+type Config struct {
+	// Dial opens the connection. Nil means a zero net.Dialer. For TLS, use the
+	// DialContext of a tls.Dialer.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+
+	// Send is written once connected. Empty means nothing.
+	Send string
+
+	// Expect is what the reply must begin with. Empty means that no reply is
+	// waited for.
+	Expect string
+}
+
+// A Checker opens and closes one connection for each attempt.
+type Checker struct {
+	network, address string
+	cfg              Config
+}
+
+// New returns a checker for "host:port", "[::1]:port" or "unix:/path".
+func New(addr string, cfg Config) *Checker {
+	if cfg.Dial == nil {
+		cfg.Dial = new(net.Dialer).DialContext
+	}
+	if path, ok := strings.CutPrefix(addr, "unix:"); ok {
+		return &Checker{"unix", strings.TrimPrefix(path, "//"), cfg}
+	}
+	if strings.HasPrefix(addr, "/") {
+		return &Checker{"unix", addr, cfg}
+	}
+	return &Checker{"tcp", addr, cfg}
+}
+
+// Validate reports a malformed address.
+func (c *Checker) Validate() error {
+	if c.network == "unix" {
+		if c.address == "" {
+			return errors.New(`tcpprobe: "unix:" needs a path`)
+		}
+		return nil
+	}
+	host, port, err := net.SplitHostPort(c.address)
+	if err != nil || strings.ContainsAny(host, "/ \t\r\n") {
+		return fmt.Errorf("tcpprobe: address %s is not host:port, [IPv6]:port or unix:/path", safetext.Quote(c.address))
+	}
+	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
+		return fmt.Errorf("tcpprobe: address %s needs a port from 1 to 65535", safetext.Quote(c.address))
+	}
+	return nil
+}
+
+// Check connects, makes the exchange if there is one, and closes.
+func (c *Checker) Check(ctx context.Context) error {
+	if err := c.Validate(); err != nil {
+		return err
+	}
+	conn, err := c.cfg.Dial(ctx, c.network, c.address)
+	if err != nil {
+		return fmt.Errorf("tcpprobe: %w", err)
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+
+	if err := c.exchange(conn); err != nil {
+		if ctx.Err() != nil {
+			err = ctx.Err()
+		}
+		return fmt.Errorf("tcpprobe: %s: %w", c.address, err)
+	}
+	finish(ctx, conn)
+	return nil
+}
+
+func (c *Checker) exchange(conn net.Conn) error {
+	if c.cfg.Send != "" {
+		if _, err := io.WriteString(conn, c.cfg.Send); err != nil {
+			return err
+		}
+	}
+	want := []byte(c.cfg.Expect)
+	got := make([]byte, len(want))
+	for have := 0; have < len(want); {
+		n, err := conn.Read(got[have:])
+		have += n
+		if !bytes.HasPrefix(want, got[:have]) {
+			return fmt.Errorf("reply begins %s, want %s", safetext.Quote(string(got[:have])), safetext.Quote(c.cfg.Expect))
+		}
+		if err != nil && have < len(want) {
+			return fmt.Errorf("reply ended after %d of %d bytes: %w", have, len(want), err)
+		}
+	}
+	return nil
+}
+
+// finish ends the conversation in order. Closing a socket that holds unread
+// data, such as a greeting, sends a reset, which servers log as an error. So it
+// says that it has no more to send, and briefly reads what is left. The check
+// has passed by now, whatever happens here.
+func finish(ctx context.Context, conn net.Conn) {
+	half, ok := conn.(interface{ CloseWrite() error })
+	if !ok || half.CloseWrite() != nil {
+		return
+	}
+	if conn.SetReadDeadline(time.Now().Add(min(linger, budget.Left(ctx)/4))) == nil {
+		_, _ = io.CopyN(io.Discard, conn, 64<<10)
+	}
+}
+
+// linger is short because it delays the result when the server stays silent.
+const linger = 5 * time.Millisecond
