@@ -23,7 +23,7 @@ func Example() {
 
 	probe := func() {
 		w := httptest.NewRecorder()
-		mux.ServeHTTP(w, httptest.NewRequest("GET", "/readyz", nil))
+		mux.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/readyz", nil))
 		fmt.Println(w.Code, w.Body)
 	}
 	cache.Open()

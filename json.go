@@ -56,7 +56,7 @@ func (f *finding) jsonStatus() Status {
 }
 
 func appendJSONTime(b []byte, t time.Time) []byte {
-	return append(t.UTC().AppendFormat(append(b, '"'), time.RFC3339), '"')
+	return append(t.UTC().Truncate(time.Millisecond).AppendFormat(append(b, '"'), time.RFC3339Nano), '"')
 }
 
 // appendJSONString quotes text, which must be valid UTF-8.

@@ -7,10 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"net"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
 
@@ -60,4 +64,24 @@ func TestTuneFillsGapsAndKeepsTheRest(t *testing.T) {
 	assert.Same(t, option, mine.DialOptions[0])
 	tuned.DialOptions = mine.DialOptions
 	assert.Equal(t, mine, tuned)
+}
+
+func TestATunedClientKeepsTryingToReconnect(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var dials atomic.Int32
+		refuse := grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
+			dials.Add(1)
+			return nil, errors.New("refused")
+		})
+		client, err := clientv3.New(kvstore.Tune(clientv3.Config{Endpoints: []string{"127.0.0.1:2379"}, DialOptions: []grpc.DialOption{refuse}}))
+		require.NoError(t, err)
+		defer client.Close()
+		assert.ErrorIs(t, kvstore.New(client, kvstore.Config{}).Check(t.Context()), kvstore.ErrUnreachable)
+		time.Sleep(3 * time.Minute)
+		for range 10 {
+			before := dials.Load()
+			time.Sleep(2500 * time.Millisecond) // 2s and gRPC's jitter
+			require.Greater(t, dials.Load(), before)
+		}
+	})
 }

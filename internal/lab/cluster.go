@@ -1,0 +1,179 @@
+// Package lab provides real things to break: an embedded etcd cluster and a TCP
+// proxy that injects faults. Everything listens on loopback.
+//
+// It is a module of its own so that the etcd server stays out of the library's
+// requirements.
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"go.etcd.io/etcd/client/pkg/v3/transport"
+	"go.etcd.io/etcd/server/v3/embed"
+	"go.uber.org/zap"
+)
+
+// Options configure a [Cluster].
+type Options struct {
+	Members   int                // zero: 1
+	ClientTLS *transport.TLSInfo // nil: plain text
+	Quota     int64              // bytes of storage; zero: etcd's default
+}
+
+// A Cluster is etcd inside this process, with etcd's default timings and its
+// data in a temporary folder. Its methods are not safe for concurrent use.
+type Cluster struct {
+	dir     string
+	configs []*embed.Config
+	members []*embed.Etcd // nil while stopped
+}
+
+// StartCluster returns once every member serves.
+func StartCluster(opts Options) (c *Cluster, err error) {
+	for range 3 { // another process may take a port before etcd binds it
+		if c, err = newCluster(opts); err != nil {
+			return nil, err
+		}
+		all := make([]int, len(c.members))
+		for i := range all {
+			all[i] = i
+		}
+		if err = c.Start(all...); err == nil {
+			return c, nil
+		}
+		c.Close()
+	}
+	return nil, err
+}
+
+func newCluster(opts Options) (*Cluster, error) {
+	n := max(opts.Members, 1)
+	addrs := make([]string, 2*n)
+	for i := range addrs {
+		var err error
+		if addrs[i], err = FreeAddr(); err != nil {
+			return nil, err
+		}
+	}
+	dir, err := os.MkdirTemp("", "etcd-lab-")
+	if err != nil {
+		return nil, err
+	}
+	c := &Cluster{dir: dir, members: make([]*embed.Etcd, n)}
+	var peers []string
+	for i := range n {
+		cfg := embed.NewConfig()
+		cfg.Name = fmt.Sprint("m", i)
+		cfg.Dir = filepath.Join(dir, cfg.Name)
+		cfg.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
+		cfg.UnsafeNoFsync = true
+		cfg.BcryptCost = 4
+		cfg.EnableGRPCGateway = false
+		cfg.QuotaBackendBytes = opts.Quota
+		cfg.InitialClusterToken = filepath.Base(dir)
+		client, peer := url.URL{Scheme: "http", Host: addrs[2*i]}, url.URL{Scheme: "http", Host: addrs[2*i+1]}
+		if opts.ClientTLS != nil {
+			client.Scheme, cfg.ClientTLSInfo = "https", *opts.ClientTLS
+		}
+		cfg.ListenClientUrls, cfg.AdvertiseClientUrls = []url.URL{client}, []url.URL{client}
+		cfg.ListenPeerUrls, cfg.AdvertisePeerUrls = []url.URL{peer}, []url.URL{peer}
+		peers = append(peers, cfg.Name+"="+peer.String())
+		c.configs = append(c.configs, cfg)
+	}
+	for _, cfg := range c.configs {
+		cfg.InitialCluster = strings.Join(peers, ",")
+	}
+	return c, nil
+}
+
+// Endpoints returns each member's host:port for clients.
+func (c *Cluster) Endpoints() []string {
+	var endpoints []string
+	for _, cfg := range c.configs {
+		endpoints = append(endpoints, cfg.ListenClientUrls[0].Host)
+	}
+	return endpoints
+}
+
+// Start starts stopped members, and waits until they serve, which takes a quorum.
+func (c *Cluster) Start(members ...int) error {
+	errs := make([]error, len(c.members))
+	var wg sync.WaitGroup
+	for _, i := range members {
+		wg.Go(func() { c.members[i], errs[i] = embed.StartEtcd(c.configs[i]) })
+	}
+	wg.Wait()
+	if err := errors.Join(errs...); err != nil {
+		return fmt.Errorf("starting etcd: %w", err)
+	}
+	for _, i := range members {
+		select {
+		case <-c.members[i].Server.ReadyNotify():
+		case <-time.After(Patience):
+			return fmt.Errorf("etcd member %d is not ready after %v", i, Patience)
+		}
+	}
+	return nil
+}
+
+// Stop stops members as a crash would: a leader does not hand over first.
+func (c *Cluster) Stop(members ...int) {
+	var wg sync.WaitGroup
+	for _, i := range members {
+		if m := c.members[i]; m != nil {
+			c.members[i] = nil
+			wg.Go(func() {
+				m.Server.HardStop()
+				m.Close()
+			})
+		}
+	}
+	wg.Wait()
+}
+
+// Leader returns the member that leads, or -1.
+func (c *Cluster) Leader() int {
+	for i, m := range c.members {
+		if m != nil && m.Server.Leader() == m.Server.MemberID() {
+			return i
+		}
+	}
+	return -1
+}
+
+// Isolate cuts a member off from the others. It goes on answering clients.
+func (c *Cluster) Isolate(member int) {
+	for i, m := range c.members {
+		if i != member {
+			m.Server.CutPeer(c.members[member].Server.MemberID())
+			c.members[member].Server.CutPeer(m.Server.MemberID())
+		}
+	}
+}
+
+// Rejoin undoes Isolate.
+func (c *Cluster) Rejoin(member int) {
+	for i, m := range c.members {
+		if i != member {
+			m.Server.MendPeer(c.members[member].Server.MemberID())
+			c.members[member].Server.MendPeer(m.Server.MemberID())
+		}
+	}
+}
+
+// Close stops the cluster and deletes its data.
+func (c *Cluster) Close() {
+	var wg sync.WaitGroup
+	for i := range c.members {
+		wg.Go(func() { c.Stop(i) })
+	}
+	wg.Wait()
+	_ = os.RemoveAll(c.dir)
+}

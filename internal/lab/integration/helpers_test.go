@@ -1,0 +1,110 @@
+// Package integration tests the library against real servers and clients.
+package integration
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"io"
+	"net/http"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+
+	"github.com/health/health"
+	"github.com/health/health/internal/lab"
+	"github.com/health/health/kvstore"
+)
+
+func TestMain(m *testing.M) {
+	// These tests mostly wait, so more can run at once than there are cores.
+	if err := flag.Set("test.parallel", "8"); err != nil {
+		panic(err)
+	}
+	os.Exit(m.Run())
+}
+
+func startCluster(t *testing.T, opts lab.Options) *lab.Cluster {
+	t.Helper()
+	c, err := lab.StartCluster(opts)
+	require.NoError(t, err)
+	t.Cleanup(c.Close)
+	return c
+}
+
+func newLink(t *testing.T, targets ...string) lab.Link {
+	t.Helper()
+	link, err := lab.NewLink(targets)
+	require.NoError(t, err)
+	t.Cleanup(link.Close)
+	return link
+}
+
+func connect(t *testing.T, cfg clientv3.Config) *clientv3.Client {
+	t.Helper()
+	if cfg.Logger == nil {
+		cfg.Logger = zap.NewNop()
+	}
+	client, err := clientv3.New(kvstore.Tune(cfg))
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = client.Close() })
+	return client
+}
+
+func dial(t *testing.T, endpoints ...string) *clientv3.Client {
+	t.Helper()
+	return connect(t, clientv3.Config{Endpoints: endpoints})
+}
+
+// attempt calls a checker with a registry's default timeout.
+func attempt(c health.Checker) error {
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+	defer cancel()
+	return c.Check(ctx)
+}
+
+// awaitResult waits until an attempt gives want, which may be nil.
+func awaitResult(t *testing.T, c health.Checker, want error) {
+	t.Helper()
+	var got error
+	defer func() {
+		if t.Failed() {
+			t.Logf("last result: %v; want %v", got, want)
+		}
+	}()
+	lab.Await(t, "the checker gives the wanted result", func() bool {
+		got = attempt(c)
+		return errors.Is(got, want)
+	})
+}
+
+func get(t *testing.T, url string) (int, string) {
+	t.Helper()
+	resp, err := http.Get(url)
+	require.NoError(t, err)
+	defer resp.Body.Close()
+	body, err := io.ReadAll(resp.Body)
+	require.NoError(t, err)
+	return resp.StatusCode, string(body)
+}
+
+// done fails the test if a call of the etcd client did:
+//
+//	done(t)(client.Put(ctx, "k", "v"))
+func done(t *testing.T) func(any, error) { // any: each call has its own response type
+	return func(_ any, err error) {
+		t.Helper()
+		require.NoError(t, err)
+	}
+}
+
+func status(reg *health.Registry, name string) health.Status {
+	res, _ := reg.Result(name)
+	return res.Status
+}
+
+var linkFaults = map[string]func(lab.Link){"refused": lab.Link.Refuse, "blackholed": lab.Link.Blackhole}

@@ -1,0 +1,209 @@
+package integration
+
+import (
+	"context"
+	"net/http/httptest"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+	"google.golang.org/grpc"
+
+	"github.com/health/health"
+	"github.com/health/health/healthtest"
+	"github.com/health/health/internal/lab"
+	"github.com/health/health/kvstore"
+)
+
+func TestReadinessFollowsAnOutage(t *testing.T) {
+	t.Parallel()
+	for name, cut := range linkFaults {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			link := newLink(t, startCluster(t, lab.Options{}).Endpoints()...)
+			etcd := kvstore.New(dial(t, link.Addrs()...), kvstore.Config{})
+			awaitResult(t, etcd, nil)
+			check := func(grace time.Duration) health.Check {
+				return health.Check{Name: "etcd", Checker: etcd, Grace: grace, Interval: 100 * time.Millisecond}
+			}
+			// One outage is longer than the one window, and shorter than the other.
+			const grace = 2 * time.Second
+			strict, patient := healthtest.New(t, check(grace)), healthtest.New(t, check(time.Hour))
+			server := httptest.NewServer(strict.ReadyHandler())
+			defer server.Close()
+			require.True(t, strict.IsReady() && patient.IsReady())
+
+			cutAt := time.Now()
+			cut(link)
+			lab.Await(t, "/readyz fails", func() bool { code, _ := get(t, server.URL); return code == 503 })
+			assert.GreaterOrEqual(t, time.Since(cutAt), grace)
+			assert.ErrorIs(t, strict.Err(health.Readiness), map[string]error{"refused": kvstore.ErrUnreachable, "blackholed": kvstore.ErrTimeout}[name])
+			assert.True(t, strict.IsLive())
+			assert.Equal(t, health.Warn, patient.Report(health.Readiness).Status)
+
+			require.NoError(t, link.Heal())
+			lab.Await(t, "both pass", func() bool {
+				require.True(t, patient.IsReady())
+				return strict.IsReady() && status(patient, "etcd") == health.Pass
+			})
+		})
+	}
+}
+
+func TestEtcdCheckerConforms(t *testing.T) {
+	t.Parallel()
+	link := newLink(t, startCluster(t, lab.Options{}).Endpoints()...)
+	healthtest.Conform(t, linkSubject(t, kvstore.New(dial(t, link.Addrs()...), kvstore.Config{}), link))
+}
+
+func linkSubject(t *testing.T, c health.Checker, link lab.Link) healthtest.Subject {
+	return healthtest.Subject{Checker: c, Break: link.Refuse, Stall: link.Blackhole, Heal: func() { require.NoError(t, link.Heal()) }}
+}
+
+func TestAHealthyAttemptIsOneReadAndWritesNothing(t *testing.T) {
+	t.Parallel()
+	endpoints := startCluster(t, lab.Options{}).Endpoints()
+	var requests atomic.Int32
+	spy := func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, next grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+		requests.Add(1)
+		if read, ok := req.(*pb.RangeRequest); assert.True(t, ok, method) {
+			assert.Equal(t, "/my/key", string(read.Key))
+			assert.True(t, read.CountOnly && !read.Serializable)
+		}
+		return next(ctx, method, req, reply, cc, opts...)
+	}
+	etcd := kvstore.New(connect(t, clientv3.Config{
+		Endpoints: endpoints, DialOptions: []grpc.DialOption{grpc.WithChainUnaryInterceptor(spy)},
+	}), kvstore.Config{Key: "/my/key"})
+	awaitResult(t, etcd, nil)
+
+	before := raftIndex(t, endpoints[0])
+	prompt := 0
+	lab.Await(t, "50 attempts were prompt", func() bool {
+		start, sent := time.Now(), requests.Load()
+		require.NoError(t, attempt(etcd))
+		if time.Since(start) < 200*time.Millisecond { // a slower one is rightly repeated
+			require.Equal(t, sent+1, requests.Load())
+			prompt++
+		}
+		return prompt == 50
+	})
+	assert.Equal(t, before, raftIndex(t, endpoints[0]))
+}
+
+// raftIndex returns the length of a member's log, once it has stopped growing.
+func raftIndex(t *testing.T, endpoint string) (index uint64) {
+	client := dial(t, endpoint)
+	lab.Await(t, "the cluster has recorded its version", func() bool {
+		resp, err := client.Status(t.Context(), endpoint)
+		require.NoError(t, err)
+		index = resp.RaftIndex
+		return resp.StorageVersion != ""
+	})
+	return index
+}
+
+func TestLosingQuorumFailsThoughALocalReadSucceeds(t *testing.T) {
+	t.Parallel()
+	cluster := startCluster(t, lab.Options{Members: 3})
+	core, logs := observer.New(zap.WarnLevel)
+	client := connect(t, clientv3.Config{Endpoints: cluster.Endpoints(), Logger: zap.New(core)})
+	etcd := kvstore.New(client, kvstore.Config{})
+	awaitResult(t, etcd, nil)
+
+	cluster.Stop(0, 1)
+	awaitResult(t, etcd, kvstore.ErrNoQuorum)
+	done(t)(client.Get(t.Context(), "k", clientv3.WithSerializable()))
+	logs.TakeAll()
+	assert.Error(t, attempt(etcd))
+	assert.Less(t, logs.Len(), 30, "the client's log is not flooded")
+
+	require.NoError(t, cluster.Start(0))
+	awaitResult(t, etcd, nil)
+}
+
+func TestLosingAMinorityFailsNoAttempt(t *testing.T) {
+	t.Parallel()
+	follower := func(c *lab.Cluster) int { return (c.Leader() + 1) % 3 }
+	for name, fault := range map[string]func(*lab.Cluster, lab.Link){
+		"endpoint blackholed": func(_ *lab.Cluster, l lab.Link) { l[0].Blackhole() },
+		"endpoint refused":    func(_ *lab.Cluster, l lab.Link) { l[0].Refuse() },
+		"follower isolated":   func(c *lab.Cluster, _ lab.Link) { c.Isolate(follower(c)) },
+		"leader dies":         func(c *lab.Cluster, _ lab.Link) { c.Stop(c.Leader()) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cluster := startCluster(t, lab.Options{Members: 3})
+			link := newLink(t, cluster.Endpoints()...)
+			client := dial(t, link.Addrs()...)
+			etcd := kvstore.New(client, kvstore.Config{})
+			awaitResult(t, etcd, nil)
+			lab.Await(t, "there is a leader", func() bool { return cluster.Leader() >= 0 })
+
+			ctx, stop := context.WithCancel(t.Context())
+			var wg sync.WaitGroup
+			defer wg.Wait()
+			defer stop()
+			wg.Go(func() { // the application, which advances the same rotation
+				for tick := time.Tick(20 * time.Millisecond); ctx.Err() == nil; <-tick {
+					ctx, cancel := context.WithTimeout(ctx, 30*time.Millisecond)
+					_, _ = client.Get(ctx, "k")
+					cancel()
+				}
+			})
+			wg.Go(func() { fault(cluster, link) })
+			lab.Hold(t, 5*time.Second, "every attempt passes", func() bool { return assert.NoError(t, attempt(etcd)) })
+		})
+	}
+}
+
+func TestAClosedClientSkipsGrace(t *testing.T) {
+	t.Parallel()
+	client := dial(t, startCluster(t, lab.Options{}).Endpoints()...)
+	reg := healthtest.New(t, health.Check{Name: "etcd", Checker: kvstore.New(client, kvstore.Config{}), Grace: time.Hour})
+	lab.Await(t, "ready", reg.IsReady)
+	require.NoError(t, client.Close())
+	require.NoError(t, reg.Refresh(t.Context()))
+	assert.ErrorIs(t, reg.Err(health.Readiness), kvstore.ErrClientClosed)
+}
+
+func raiseAlarm(t *testing.T, client *clientv3.Client, alarm pb.AlarmType) {
+	resp, err := client.Status(t.Context(), client.Endpoints()[0])
+	require.NoError(t, err)
+	done(t)(pb.NewMaintenanceClient(client.ActiveConnection()).Alarm(t.Context(),
+		&pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, MemberID: resp.Header.MemberId, Alarm: alarm}))
+}
+
+func TestReadsPassUnderAnAlarm(t *testing.T) {
+	t.Parallel()
+	for _, alarm := range []pb.AlarmType{pb.AlarmType_NOSPACE, pb.AlarmType_CORRUPT} {
+		client := dial(t, startCluster(t, lab.Options{}).Endpoints()...)
+		raiseAlarm(t, client, alarm)
+		_, err := client.Put(t.Context(), "k", "v")
+		require.Error(t, err)
+		assert.NoError(t, attempt(kvstore.New(client, kvstore.Config{})), alarm)
+	}
+}
+
+func TestATunedClientLeavesASilentlyDeadConnection(t *testing.T) {
+	t.Parallel()
+	link := newLink(t, startCluster(t, lab.Options{}).Endpoints()...)
+	untuned, err := clientv3.New(clientv3.Config{Endpoints: link.Addrs(), Logger: zap.NewNop()})
+	require.NoError(t, err)
+	defer untuned.Close()
+	stuck, tuned := kvstore.New(untuned, kvstore.Config{}), kvstore.New(dial(t, link.Addrs()...), kvstore.Config{})
+	awaitResult(t, stuck, nil)
+	awaitResult(t, tuned, nil)
+
+	link[0].Sever()
+	assert.ErrorIs(t, attempt(stuck), kvstore.ErrTimeout)
+	awaitResult(t, tuned, nil)
+	assert.ErrorIs(t, attempt(stuck), kvstore.ErrTimeout)
+}
