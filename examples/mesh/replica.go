@@ -1,0 +1,122 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+
+	"github.com/health/health"
+	"github.com/health/health/internal/lab"
+	"github.com/health/health/kvstore"
+)
+
+// These are short so that the demo is. In production, keep the default interval
+// and timeout.
+const (
+	grace    = 5 * time.Second
+	interval = 250 * time.Millisecond
+	timeout  = time.Second
+)
+
+// A setup is one way to configure the service.
+type setup string
+
+const (
+	flagOn  setup = "KV_READINESS=on"
+	flagOff setup = "KV_READINESS=off"
+)
+
+// A replica has its own etcd client, over a link that can be cut. It runs the
+// service once for each setup, so that they can be compared in the same outage.
+type replica struct {
+	name     string
+	link     lab.Link
+	client   *clientv3.Client
+	services []*service
+}
+
+type service struct {
+	setup  setup
+	url    string
+	mux    *http.ServeMux
+	reg    *health.Registry
+	server *http.Server
+}
+
+func newReplica(ctx context.Context, name string, endpoints []string) (_ *replica, err error) {
+	r := &replica{name: name}
+	defer func() {
+		if err != nil {
+			r.close()
+		}
+	}()
+	if r.link, err = lab.NewLink(endpoints); err != nil {
+		return nil, err
+	}
+	if r.client, err = clientv3.New(kvstore.Tune(clientv3.Config{Endpoints: r.link.Addrs(), Logger: zap.NewNop()})); err != nil {
+		return nil, err
+	}
+	for _, setup := range []setup{flagOn, flagOff} {
+		if _, err := r.serve(setup, kvstore.New(r.client, kvstore.Config{})); err != nil {
+			return nil, err
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
+	defer cancel()
+	if err := r.services[0].reg.WaitReady(ctx); err != nil {
+		return nil, fmt.Errorf("etcd at %v: %w", endpoints, err)
+	}
+	return r, nil
+}
+
+func (r *replica) serve(setup setup, etcd health.Checker) (*service, error) {
+	env := map[string]string{"KV_READINESS": "on"}
+	if setup == flagOff {
+		env["KV_READINESS"] = "off"
+	}
+	reg := health.New(health.Config{
+		Env:        env,
+		Logger:     slog.New(slog.DiscardHandler),
+		ShowErrors: func(*http.Request) bool { return true }, // it listens on loopback only
+	})
+	err := reg.Register(health.Check{
+		Name: "etcd", Checker: etcd, Flag: "KV_READINESS",
+		Grace: grace, Interval: interval, Timeout: timeout,
+	})
+	if err != nil {
+		return nil, err
+	}
+	l, err := lab.Listen()
+	if err != nil {
+		return nil, err
+	}
+	mux := http.NewServeMux()
+	reg.Mount(mux)
+	mux.HandleFunc("POST /cut", func(http.ResponseWriter, *http.Request) { r.link.Blackhole() })
+	mux.HandleFunc("POST /heal", func(w http.ResponseWriter, _ *http.Request) {
+		if err := r.link.Heal(); err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+		}
+	})
+	s := &service{setup, "http://" + l.Addr().String(), mux, reg, &http.Server{Handler: mux}}
+	r.services = append(r.services, s)
+	go func() { _ = s.server.Serve(l) }() // a failure shows in the next probe
+	reg.Start()
+	return s, nil
+}
+
+func (r *replica) close() {
+	for _, s := range r.services {
+		s.reg.Close()
+		_ = s.server.Close()
+	}
+	if r.client != nil {
+		_ = r.client.Close()
+	}
+	r.link.Close()
+}
