@@ -1,0 +1,28 @@
+version: "2"
+linters:
+  default: standard
+  enable: [bodyclose, copyloopvar, errorlint, gocritic, intrange, misspell, nolintlint, revive, unconvert, usestdlibvars]
+  settings:
+    errcheck:
+      exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
+    revive:
+      rules:
+        - name: exported
+        - name: package-comments
+        - name: receiver-naming
+        - name: unused-parameter
+        - name: var-naming
+    staticcheck:
+      checks: [all, -ST1005] # errors may begin with the name of a field
+  exclusions:
+    rules:
+      - linters: [errcheck]
+        source: 'defer .*\.(Close|RemoveAll)\('
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/health/health]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
