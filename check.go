@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"reflect"
 	"strings"
 	"time"
 
 	"github.com/health/health/internal/safetext"
+	"github.com/health/health/internal/validate"
 )
 
 // A Check is a [Checker] with the rules for running it and judging its results.
@@ -150,8 +150,7 @@ func validName(s string) bool {
 }
 
 func validateChecker(c Checker) (err error) {
-	v := reflect.ValueOf(c)
-	if c == nil || (v.Kind() == reflect.Pointer || v.Kind() == reflect.Func) && v.IsNil() {
+	if validate.IsNil(c) {
 		return errors.New("Checker is nil")
 	}
 	defer func() {
@@ -159,8 +158,5 @@ func validateChecker(c Checker) (err error) {
 			err = fmt.Errorf("%w in Validate: %v", ErrPanic, p)
 		}
 	}()
-	if v, ok := c.(interface{ Validate() error }); ok {
-		return v.Validate()
-	}
-	return nil
+	return validate.Of(c)
 }

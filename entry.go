@@ -31,6 +31,7 @@ type entry struct {
 	retired      bool
 	attempting   bool   // attempt number seq awaits its result
 	seq          uint64 // attempts begun
+	called       uint64 // the attempt that the latest call was made for
 	began, due   time.Time
 	waitingSince time.Time
 	timer        *time.Timer

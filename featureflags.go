@@ -111,10 +111,13 @@ func (env environment) names(e *entry) iter.Seq[string] {
 	}
 }
 
-// settings yields those that are set, with their values.
+// settings yields those that are in force, with their values.
 func (env environment) settings(e *entry) iter.Seq2[string, string] {
 	return func(yield func(string, string) bool) {
 		for name := range env.names(e) {
+			if name == e.Flag && env.vars[env.prefix+e.envKey+"_MODE"] != "" {
+				continue // overruled
+			}
 			if value, ok := env.vars[name]; ok && !yield(name, envvalue.Clean(value)) {
 				return
 			}

@@ -109,8 +109,8 @@ func TestAMisspeltVariableGetsOneWarningWithTheNearestName(t *testing.T) {
 			"HEALTH_API_PORT_53_UDP_PORT": "53", "HEALTH_PORT_80_TCP_PROTO": "tcp",
 		}}, health.Check{Name: "etcd", Checker: passing(), Flag: "HEALTH_KV"}, health.Check{Name: "db", Checker: passing()})
 		assert.Equal(t, []string{
-			"WARN health variable matches no check variable=HEALTH_ECTD_GRACE nearest=HEALTH_ETCD_GRACE",
-			"WARN health variable matches no check variable=health_db_mode nearest=HEALTH_DB_MODE",
+			"WARN health variable matches no check registered so far variable=HEALTH_ECTD_GRACE nearest=HEALTH_ETCD_GRACE",
+			"WARN health variable matches no check registered so far variable=health_db_mode nearest=HEALTH_DB_MODE",
 		}, r.start().start().log.with("WARN"))
 	})
 }

@@ -1,6 +1,7 @@
 package health
 
 import (
+	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -27,13 +28,14 @@ func (r *Registry) StartupHandler() http.Handler { return &handler{r, Startup, "
 
 // Mount serves the probes at /readyz, /livez and /startupz. Below each, /NAME
 // answers for that check alone, as if it were enforced, and gives 404 if the
-// probe has no such check.
+// probe has no such check. Like ServeMux.Handle, Mount panics if a pattern
+// conflicts, as "/{tenant}/items" does.
 func (r *Registry) Mount(mux *http.ServeMux) {
 	for _, h := range []*handler{{r, Readiness, "readyz"}, {r, Liveness, "livez"}, {r, Startup, "startupz"}} {
 		// A pattern without a method would conflict with an application's "GET /".
 		for _, method := range []string{"GET", "OPTIONS", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "TRACE"} {
 			mux.Handle(method+" /"+h.route, h)
-			mux.HandleFunc(method+" /"+h.route+"/{name...}", h.serveOne)
+			mux.HandleFunc(method+" /"+h.route+"/{name}", h.serveOne)
 		}
 	}
 }
@@ -124,13 +126,19 @@ func (r *Registry) mayShowErrors(req *http.Request) bool {
 	return r.showErrors != nil && r.showErrors(req)
 }
 
+var errStarting = errors.New("not started: an excluded check has yet to pass once")
+
 func (a *answer) exclude(names []string) {
 	for _, name := range names {
 		i, found := slices.BinarySearchFunc(a.findings, name, func(f finding, name string) int {
 			return strings.Compare(f.Name, name)
 		})
 		if found {
-			a.findings[i].excluded = true
+			f := &a.findings[i]
+			f.excluded = true
+			if a.starting && f.unstarted { // it is still a condition of having started
+				a.obstacles, a.starting = append(a.obstacles, errStarting), false
+			}
 		} else {
 			a.unmatched = append(a.unmatched, name)
 		}

@@ -105,11 +105,12 @@ func (w *writeCounter) Write(p []byte) (int, error) {
 func TestCodesAndHeaders(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := everyState(t, health.Config{})
-		r.mux.Handle("GET /", http.NotFoundHandler()) // an application's pattern must not conflict
+		r.mux.Handle("GET /", http.NotFoundHandler()) // an application's patterns must not conflict
+		r.mux.Handle("GET /{owner}/{repo}", http.NotFoundHandler())
 		for target, code := range map[string]int{
 			"/livez": 200, "/startupz": 200, "/readyz": 503, "/readyz?format=json": 503, "/livez?%zz;&=": 200,
 			"/readyz/ping": 200, "/readyz/etcd": 200, "/readyz/db": 503, "/readyz/db?exclude=db": 503,
-			"/readyz/flagged": 503, "/readyz/legacy": 503, "/readyz/typo": 404, "/readyz/ping/x": 404, "/livez/ping": 404,
+			"/readyz/flagged": 503, "/readyz/legacy": 503, "/readyz/typo": 404, "/livez/ping": 404,
 		} {
 			for method, code := range map[string]int{"GET": code, "HEAD": code, "OPTIONS": code, "POST": 405, "DELETE": 405} {
 				w := &writeCounter{ResponseRecorder: httptest.NewRecorder()}
@@ -238,4 +239,14 @@ func TestAProberThatHangsUpChangesNothing(t *testing.T) {
 	require.NoError(t, conn.Close())
 	<-served
 	assert.Equal(t, before, r.Report(health.Readiness))
+}
+
+func TestExcludingAStartupCheckDoesNotMakeAReplicaReady(t *testing.T) {
+	r := newRig(t, health.Config{}, health.Check{Name: "boot", Checker: new(health.Gate), Probes: health.Startup})
+	r.Start()
+	assert.Equal(t, `[-](life cycle) failed: not started: an excluded check has yet to pass once
+[+]boot excluded: ok
+readyz check failed
+`, r.body("/readyz?exclude=boot"))
+	assert.Equal(t, 200, r.code("/startupz?exclude=boot"))
 }

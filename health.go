@@ -1,6 +1,7 @@
 package health
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -168,8 +169,8 @@ func (r *Registry) Start() {
 	r.unlock()
 
 	for _, stray := range r.env.strays(entries) {
-		r.log.note(slog.LevelWarn, "health variable matches no check",
-			slog.String("variable", stray.name), slog.String("nearest", stray.nearest))
+		r.log.note(slog.LevelWarn, "health variable matches no check registered so far",
+			slog.String("variable", stray.name), slog.String("nearest", cmp.Or(stray.nearest, "(none)")))
 	}
 }
 

@@ -117,19 +117,21 @@ func oneLine(errs []error) string {
 type survey struct {
 	obstacles []error // what holds the probe back, other than checks
 	findings  []finding
+	starting  bool // readiness is waiting for the startup probe
 }
 
 // A finding is a check as one probe sees it.
 type finding struct {
 	Result
-	blocks   bool   // it holds the probe back
-	excluded bool   // by the request
-	flag     string // the variable that would have it enforced, if any
-	missing  int    // passes still needed, in an outage that has seen some
+	blocks    bool   // it holds the probe back
+	unstarted bool   // it holds startup back
+	excluded  bool   // by the request
+	flag      string // the variable that would have it enforced, if any
+	missing   int    // passes still needed, in an outage that has seen some
 }
 
 func (e *entry) finding(blocks bool) finding {
-	f := finding{Result: e.result(), blocks: blocks}
+	f := finding{Result: e.result(), blocks: blocks, unstarted: e.holds&Startup != 0}
 	if e.heldByFlag {
 		f.flag = e.Flag
 	}
@@ -164,6 +166,7 @@ func (r *Registry) survey(p Probe, s *survey) {
 	if blocking&Readiness != 0 {
 		blocking |= Startup | failing&Liveness
 	}
+	s.starting = p&Readiness != 0 && failing&Startup != 0 && r.phase.begun
 	if blocking&Startup != 0 && !r.phase.begun {
 		s.obstacles = append(s.obstacles, ErrNotStarted)
 	}

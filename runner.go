@@ -82,7 +82,7 @@ func (e *entry) advance(now time.Time) (c call) {
 		e.beginAttempt(now)
 	}
 	if e.attempting && e.cancel == nil {
-		c.seq = e.seq
+		c.seq, e.called = e.seq, e.seq
 		c.ctx, e.cancel = context.WithDeadline(context.Background(), e.deadline())
 	}
 	e.setTimer(now)
@@ -108,7 +108,7 @@ func (e *entry) expire(now time.Time) {
 		e.due = now
 	case e.attempting && !now.Before(e.deadline()):
 		// The call's context ends by itself, with DeadlineExceeded.
-		e.endAttempt(reading{timeoutError(e.Timeout), grace.Failed}, now)
+		e.endAttempt(reading{timeoutError{e.Timeout, e.called != e.seq}, grace.Failed}, now)
 	}
 }
 
@@ -225,13 +225,24 @@ func panicError(recovered any) error { // any: what recover returns
 	if recovered == nil {
 		return fmt.Errorf("%w: runtime.Goexit was called", ErrPanic)
 	}
+	if err, ok := recovered.(error); ok {
+		return fmt.Errorf("%w: %w", ErrPanic, err)
+	}
 	return fmt.Errorf("%w: %v", ErrPanic, recovered)
 }
 
 // A timeoutError is both ErrTimeout and context.DeadlineExceeded, so callers
 // need not care whether the checker or the registry noticed first.
-type timeoutError time.Duration
+type timeoutError struct {
+	limit time.Duration
+	stuck bool // the attempt never got its call
+}
 
-func (t timeoutError) Error() string { return "timed out after " + time.Duration(t).String() }
+func (t timeoutError) Error() string {
+	if t.stuck {
+		return "timed out after " + t.limit.String() + ", waiting for an earlier call that ignores its context"
+	}
+	return "timed out after " + t.limit.String()
+}
 
 func (timeoutError) Unwrap() []error { return []error{ErrTimeout, context.DeadlineExceeded} }

@@ -66,6 +66,7 @@ func TestAHungCheckFailsCostsOneGoroutineAndRecovers(t *testing.T) {
 		elapse(time.Hour)
 		assert.Equal(t, idle+1, goroutines())
 		assert.Equal(t, 2, db.Calls())
+		assert.ErrorContains(t, r.Err(health.Readiness), "waiting for an earlier call")
 
 		db.Pass()
 		elapse(time.Second)

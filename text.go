@@ -61,6 +61,9 @@ func (a *answer) appendDetail(b []byte, f *finding) []byte {
 		return append(b, ErrPending.Error()...)
 	case f.blocks:
 	case !f.GraceEnds.IsZero():
+		if f.Mode == Observe {
+			b = append(b, "only observed; "...)
+		}
 		b = append(b, "failing, tolerated by grace until "...)
 		b = f.GraceEnds.UTC().AppendFormat(b, time.RFC3339)
 		b = append(b, " ("...)

@@ -1,6 +1,7 @@
 package healthtest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,7 +29,7 @@ type Subject struct {
 
 const (
 	attemptLimit = 3 * time.Second  // a registry's default
-	overrun      = 5 * time.Second  // how long a call may outlive its context
+	overrun      = 2 * time.Second  // how long a call may outlive its context
 	patience     = 60 * time.Second // for a change in the dependency to show
 )
 
@@ -49,9 +50,9 @@ func Conform(t testing.TB, s Subject) {
 		{"it passes while the dependency is healthy", true, s.passes},
 		{"it may be called concurrently", true, s.concurrent},
 		{"it returns when its context has ended, and works afterwards", true, s.cancelled},
-		{"it fails while the dependency is broken", true, func() error { s.Break(); return s.fails() }},
+		{"it fails while the dependency is broken", true, s.breaks},
 		{"it recovers by itself", s.Heal != nil, s.recovers},
-		{"it fails by its deadline when the dependency stalls", s.Stall != nil, func() error { s.Stall(); return s.fails() }},
+		{"it fails by its deadline when the dependency stalls", s.Stall != nil, s.stalls},
 		{"it recovers from a stall", s.Stall != nil, s.recovers},
 	} {
 		if !rule.applies {
@@ -73,6 +74,29 @@ func (s Subject) valid() error {
 func (s Subject) passes() error   { return s.await(true) }
 func (s Subject) fails() error    { return s.await(false) }
 func (s Subject) recovers() error { s.Heal(); return s.passes() }
+
+func (s Subject) breaks() error {
+	s.Break()
+	if err := s.fails(); err != nil {
+		return err
+	}
+	for range 3 {
+		if result, misconduct := s.call(attemptLimit); misconduct != nil || result == nil {
+			return cmp.Or(misconduct, errors.New("Check failed, then passed again"))
+		}
+	}
+	return nil
+}
+
+func (s Subject) stalls() error {
+	s.Stall()
+	if err := s.fails(); err != nil {
+		return err
+	}
+	// A timeout of the checker's own could pass for heeding the usual deadline.
+	_, misconduct := s.call(100 * time.Millisecond)
+	return misconduct
+}
 
 func (s Subject) concurrent() error {
 	const callers = 4

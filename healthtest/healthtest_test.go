@@ -102,6 +102,17 @@ func TestConformNamesTheBrokenRule(t *testing.T) {
 			}
 			return nil
 		},
+		"when the dependency stalls": func(_ context.Context, f *healthtest.Fake) error {
+			own, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+			defer cancel()
+			return f.Check(own)
+		},
+		"failed, then passed again": func(ctx context.Context, f *healthtest.Fake) error {
+			if err := f.Check(ctx); f.Calls()%2 == 0 {
+				return err
+			}
+			return nil
+		},
 		"recovers by itself": func(ctx context.Context, f *healthtest.Fake) error {
 			if f.Check(ctx) != nil || latched.Load() {
 				latched.Store(true)

@@ -31,7 +31,8 @@ type Config struct {
 // Timeout of 3s.
 //
 // Its errors wrap [ErrUnreachable], [ErrNoQuorum], [ErrTimeout],
-// [ErrCredentials] or [ErrClientClosed].
+// [ErrCredentials] or [ErrClientClosed]; a rarer one, such as "too many
+// requests", is etcd's own.
 type Checker struct {
 	client *clientv3.Client
 	key    string

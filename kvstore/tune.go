@@ -16,7 +16,7 @@ import (
 //     connection that died silently is used for many minutes.
 //   - DialTimeout 5s. Without it, clientv3.New with credentials waits for ever
 //     while etcd is down.
-//   - At most 2s between attempts to reconnect, where gRPC allows two minutes.
+//   - About 2s at most between attempts to reconnect, where gRPC allows two minutes.
 func Tune(cfg clientv3.Config) clientv3.Config {
 	cfg.DialKeepAliveTime = cmp.Or(cfg.DialKeepAliveTime, 10*time.Second)
 	cfg.DialKeepAliveTimeout = cmp.Or(cfg.DialKeepAliveTimeout, 3*time.Second)

@@ -77,18 +77,17 @@ func (c *Checker) Check(ctx context.Context) error {
 	if err := c.Validate(); err != nil {
 		return err
 	}
+	ctx, cancel := budget.Early(ctx)
+	defer cancel()
 	conn, err := c.cfg.Dial(ctx, c.network, c.address)
 	if err != nil {
-		return fmt.Errorf("tcpprobe: %w", err)
+		return fmt.Errorf("connecting to %s: %w", c.address, budget.Blame(ctx, err))
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 
 	if err := c.exchange(conn); err != nil {
-		if ctx.Err() != nil {
-			err = ctx.Err()
-		}
-		return fmt.Errorf("tcpprobe: %s: %w", c.address, err)
+		return fmt.Errorf("connected to %s, then: %w", c.address, budget.Blame(ctx, err))
 	}
 	finish(ctx, conn)
 	return nil

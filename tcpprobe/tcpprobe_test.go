@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/health/health"
 	"github.com/health/health/healthtest"
 	"github.com/health/health/tcpprobe"
 )
@@ -125,4 +126,13 @@ func TestMalformedAddressesAreInvalid(t *testing.T) {
 	for _, addr := range []string{"db:80", ":80", "[fe80::1%lo]:80", "/run/app.sock", "unix:@abstract"} {
 		assert.NoError(t, tcpprobe.New(addr, tcpprobe.Config{}).Validate())
 	}
+}
+
+func TestASilentServerIsNamedThroughTheRegistry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dial := func(context.Context, string, string) (net.Conn, error) { conn, _ := net.Pipe(); return conn, nil }
+		reg := healthtest.New(t, health.Check{Name: "db", Checker: tcpprobe.New("db:5432", tcpprobe.Config{Dial: dial, Expect: "hello"})})
+		assert.ErrorIs(t, reg.Err(health.Readiness), health.ErrTimeout)
+		assert.ErrorContains(t, reg.Err(health.Readiness), "connected to db:5432, then: timed out")
+	})
 }

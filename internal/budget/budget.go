@@ -3,7 +3,11 @@ package budget
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"time"
+
+	"github.com/health/health"
 )
 
 // Default is a registry's default timeout, and stands in for a missing deadline.
@@ -23,4 +27,26 @@ func Left(ctx context.Context) time.Duration {
 func Early(ctx context.Context) (context.Context, context.CancelFunc) {
 	left := Left(ctx)
 	return context.WithTimeout(ctx, left-min(left/20, 150*time.Millisecond))
+}
+
+// Err is like ctx.Err, but goes by the clock too: after the process was frozen,
+// a context's timer may not have fired yet.
+func Err(ctx context.Context) error {
+	if err := ctx.Err(); err != nil || Left(ctx) > 0 {
+		return err
+	}
+	return context.DeadlineExceeded
+}
+
+// Blame returns why an operation failed with err. If ctx has ended, err is only
+// a symptom, such as a closed connection.
+func Blame(ctx context.Context, err error) error {
+	switch cause := Err(ctx); {
+	case cause == nil:
+		return err
+	case errors.Is(cause, context.DeadlineExceeded):
+		return fmt.Errorf("%w (%w)", health.ErrTimeout, cause)
+	default:
+		return cause
+	}
 }
