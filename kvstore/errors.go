@@ -35,6 +35,25 @@ var (
 	ErrClientClosed = errors.New("etcd client is closed")
 )
 
+// What can be wrong though etcd answers.
+var (
+	// ErrAlarm means that a NOSPACE or CORRUPT alarm is raised.
+	ErrAlarm = errors.New("etcd has an alarm")
+
+	// ErrStale means that a [Feed]'s cache did not catch up within the attempt.
+	ErrStale = errors.New("the cache is behind etcd")
+
+	// ErrOldServer is a [Feed]'s warning that its passes cannot be trusted:
+	// before 3.4.31 and 3.5.13, etcd may report progress ahead of the events.
+	ErrOldServer = errors.New("etcd is too old to prove the cache current")
+
+	// ErrRecordMissing means that a [Record]'s key does not exist.
+	ErrRecordMissing = errors.New("this replica's record is missing")
+
+	// ErrRecordReplaced means that it was overwritten.
+	ErrRecordReplaced = errors.New("this replica's record was overwritten")
+)
+
 // classify wraps an error of the raw gRPC stub in its cause.
 func classify(raw error) error {
 	err := rpctypes.Error(raw)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc/connectivity"
@@ -13,6 +14,21 @@ import (
 	"github.com/health/health"
 	"github.com/health/health/internal/budget"
 )
+
+// read makes a linearizable read.
+func read(ctx context.Context, client *clientv3.Client, req *pb.RangeRequest) (*pb.RangeResponse, error) {
+	stub := pb.NewKVClient(client.ActiveConnection())
+	return hedge(ctx, client, func(ctx context.Context) (*pb.RangeResponse, error) { return stub.Range(ctx, req) })
+}
+
+// readWrapped reads through whatever wraps client.KV, such as a namespace. It
+// hides the cause of a failure, so it only ever follows read.
+func readWrapped(ctx context.Context, client *clientv3.Client, key string) (*pb.RangeResponse, error) {
+	return hedge(ctx, client, func(ctx context.Context) (*pb.RangeResponse, error) {
+		resp, err := client.Get(ctx, key)
+		return (*pb.RangeResponse)(resp), err
+	})
+}
 
 // hedge makes a read-only call, and repeats it until some member answers.
 //
@@ -23,7 +39,7 @@ import (
 // one call for each endpoint goes out at once, and more such waves follow to
 // outlast an election. Earlier calls keep running; the first success wins.
 //
-// call must use a raw gRPC stub. The client's own methods retry until the
+// call should use a raw gRPC stub. The client's own methods retry until the
 // deadline, and then report only that it passed.
 func hedge[T any](parent context.Context, client *clientv3.Client, call func(context.Context) (T, error)) (T, error) {
 	var none T

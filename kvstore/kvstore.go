@@ -1,8 +1,10 @@
 // Package kvstore checks etcd through the application's own client, so that it
 // tests the connection, credentials and endpoints that the application uses.
 //
-// [New] checks that a quorum can be reached. Pass the client's configuration
-// through [Tune] first, or the client itself may prolong an outage.
+// [New] checks that a quorum can be reached, [NewFeed] that a watch-fed cache is
+// current, and [NewRecord] that this replica's key is still there. Pass the
+// client's configuration through [Tune] first, or the client itself may prolong
+// an outage.
 //
 // The checkers here only read, and never close or reconfigure the client.
 package kvstore
@@ -11,10 +13,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"strings"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/health/health"
 )
 
 // Config configures a [Checker]. The zero value works.
@@ -23,43 +30,71 @@ type Config struct {
 	// allowed to read it. It is used as it is, without the prefix of a namespace
 	// wrapper. Empty means "health".
 	Key string
+
+	// AlarmInterval is the least time between two requests for the cluster's
+	// alarms, which follow a successful read. Zero means 30s.
+	AlarmInterval time.Duration
+
+	// FailOnAlarm makes an alarm a failure, for a service that must write. False
+	// means that it is a warning: reads still work.
+	FailOnAlarm bool
 }
 
 // A Checker passes while the client can make a linearizable read, which takes a
-// leader and a quorum. When healthy it sends one request for each attempt. It
+// leader and a quorum. When healthy it sends one read for each attempt. It
 // rides out a leader election, and the loss of a minority of members, within a
 // Timeout of 3s.
 //
 // Its errors wrap [ErrUnreachable], [ErrNoQuorum], [ErrTimeout],
-// [ErrCredentials] or [ErrClientClosed]; a rarer one, such as "too many
-// requests", is etcd's own.
+// [ErrCredentials], [ErrClientClosed] or [ErrAlarm]; a rarer one, such as "too
+// many requests", is etcd's own.
 type Checker struct {
 	client *clientv3.Client
-	key    string
+	cfg    Config
+	status statusCache
 }
 
 // New returns a checker for the cluster that client talks to.
 func New(client *clientv3.Client, cfg Config) *Checker {
-	return &Checker{client, cmp.Or(cfg.Key, "health")}
+	cfg.Key = cmp.Or(cfg.Key, "health")
+	cfg.AlarmInterval = cmp.Or(cfg.AlarmInterval, defaultStatusInterval)
+	return &Checker{client: client, cfg: cfg}
 }
 
-// Validate reports a missing client.
-func (c *Checker) Validate() error { return validateClient(c.client) }
+// Validate reports a missing client or a negative interval.
+func (c *Checker) Validate() error {
+	if c.cfg.AlarmInterval < 0 {
+		return errors.Join(validateClient(c.client), errors.New("kvstore: Config.AlarmInterval is negative"))
+	}
+	return validateClient(c.client)
+}
 
 // Check makes the read.
 func (c *Checker) Check(ctx context.Context) error {
 	if err := c.Validate(); err != nil {
 		return err
 	}
-	kv := pb.NewKVClient(c.client.ActiveConnection())
-	_, err := hedge(ctx, c.client, func(ctx context.Context) (*pb.RangeResponse, error) {
-		return kv.Range(ctx, &pb.RangeRequest{Key: []byte(c.key), CountOnly: true})
-	})
+	_, err := read(ctx, c.client, &pb.RangeRequest{Key: []byte(c.cfg.Key), CountOnly: true})
 	// etcd confirms the quorum before it looks at permissions.
-	if errors.Is(err, rpctypes.ErrPermissionDenied) {
-		return nil
+	if err != nil && !errors.Is(err, rpctypes.ErrPermissionDenied) {
+		return err
 	}
-	return err
+	return c.checkAlarms(ctx)
+}
+
+func (c *Checker) checkAlarms(ctx context.Context) error {
+	status, err := c.status.get(ctx, c.client, c.cfg.AlarmInterval)
+	if names := alarms(status); len(names) > 0 {
+		err = fmt.Errorf("%w: %s; it refuses writes", ErrAlarm, strings.Join(names, ", "))
+		if c.cfg.FailOnAlarm {
+			return err
+		}
+		return health.Degraded(err)
+	}
+	if err != nil && c.cfg.FailOnAlarm {
+		return health.Degraded(fmt.Errorf("cannot tell whether etcd has an alarm: %w", err))
+	}
+	return nil
 }
 
 func validateClient(client *clientv3.Client) error {

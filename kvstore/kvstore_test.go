@@ -85,3 +85,12 @@ func TestATunedClientKeepsTryingToReconnect(t *testing.T) {
 		}
 	})
 }
+
+func TestIncompleteConfigurationsAreInvalid(t *testing.T) {
+	assert.ErrorContains(t, kvstore.New(nil, kvstore.Config{AlarmInterval: -1}).Validate(), "AlarmInterval is negative")
+	assert.ErrorContains(t, kvstore.NewFeed(nil, kvstore.FeedConfig{}).Run(t.Context()), "needs both Load and Apply")
+	err := kvstore.NewRecord(nil, kvstore.RecordConfig{}).Check(t.Context())
+	for _, want := range []string{"client is nil", "Key is empty", "Lease is nil"} {
+		assert.ErrorContains(t, err, want)
+	}
+}

@@ -24,7 +24,6 @@ import (
 type Options struct {
 	Members   int                // zero: 1
 	ClientTLS *transport.TLSInfo // nil: plain text
-	Quota     int64              // bytes of storage; zero: etcd's default
 }
 
 // A Cluster is etcd inside this process, with etcd's default timings and its
@@ -76,7 +75,6 @@ func newCluster(opts Options) (*Cluster, error) {
 		cfg.UnsafeNoFsync = true
 		cfg.BcryptCost = 4
 		cfg.EnableGRPCGateway = false
-		cfg.QuotaBackendBytes = opts.Quota
 		cfg.InitialClusterToken = filepath.Base(dir)
 		client, peer := url.URL{Scheme: "http", Host: addrs[2*i]}, url.URL{Scheme: "http", Host: addrs[2*i+1]}
 		if opts.ClientTLS != nil {

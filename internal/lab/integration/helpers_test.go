@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"flag"
-	"io"
-	"net/http"
 	"os"
 	"testing"
 	"time"
@@ -80,16 +78,6 @@ func awaitResult(t *testing.T, c health.Checker, want error) {
 		got = attempt(c)
 		return errors.Is(got, want)
 	})
-}
-
-func get(t *testing.T, url string) (int, string) {
-	t.Helper()
-	resp, err := http.Get(url)
-	require.NoError(t, err)
-	defer resp.Body.Close()
-	body, err := io.ReadAll(resp.Body)
-	require.NoError(t, err)
-	return resp.StatusCode, string(body)
 }
 
 // done fails the test if a call of the etcd client did:

@@ -42,7 +42,7 @@ func TestReadinessFollowsAnOutage(t *testing.T) {
 
 			cutAt := time.Now()
 			cut(link)
-			lab.Await(t, "/readyz fails", func() bool { code, _ := get(t, server.URL); return code == 503 })
+			lab.Await(t, "/readyz fails", lab.Answers(server.URL, 503))
 			assert.GreaterOrEqual(t, time.Since(cutAt), grace)
 			assert.ErrorIs(t, strict.Err(health.Readiness), map[string]error{"refused": kvstore.ErrUnreachable, "blackholed": kvstore.ErrTimeout}[name])
 			assert.True(t, strict.IsLive())
@@ -70,8 +70,12 @@ func linkSubject(t *testing.T, c health.Checker, link lab.Link) healthtest.Subje
 func TestAHealthyAttemptIsOneReadAndWritesNothing(t *testing.T) {
 	t.Parallel()
 	endpoints := startCluster(t, lab.Options{}).Endpoints()
-	var requests atomic.Int32
+	var requests, statuses atomic.Int32
 	spy := func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, next grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+		if _, ok := req.(*pb.StatusRequest); ok {
+			statuses.Add(1)
+			return next(ctx, method, req, reply, cc, opts...)
+		}
 		requests.Add(1)
 		if read, ok := req.(*pb.RangeRequest); assert.True(t, ok, method) {
 			assert.Equal(t, "/my/key", string(read.Key))
@@ -81,7 +85,7 @@ func TestAHealthyAttemptIsOneReadAndWritesNothing(t *testing.T) {
 	}
 	etcd := kvstore.New(connect(t, clientv3.Config{
 		Endpoints: endpoints, DialOptions: []grpc.DialOption{grpc.WithChainUnaryInterceptor(spy)},
-	}), kvstore.Config{Key: "/my/key"})
+	}), kvstore.Config{Key: "/my/key", AlarmInterval: time.Hour})
 	awaitResult(t, etcd, nil)
 
 	before := raftIndex(t, endpoints[0])
@@ -95,6 +99,10 @@ func TestAHealthyAttemptIsOneReadAndWritesNothing(t *testing.T) {
 		}
 		return prompt == 50
 	})
+	assert.Less(t, statuses.Load(), int32(10), "alarms are not asked for on each attempt")
+	for range 5 {
+		require.NoError(t, attempt(kvstore.New(dial(t, endpoints...), kvstore.Config{})))
+	}
 	assert.Equal(t, before, raftIndex(t, endpoints[0]))
 }
 
@@ -181,17 +189,6 @@ func raiseAlarm(t *testing.T, client *clientv3.Client, alarm pb.AlarmType) {
 		&pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, MemberID: resp.Header.MemberId, Alarm: alarm}))
 }
 
-func TestReadsPassUnderAnAlarm(t *testing.T) {
-	t.Parallel()
-	for _, alarm := range []pb.AlarmType{pb.AlarmType_NOSPACE, pb.AlarmType_CORRUPT} {
-		client := dial(t, startCluster(t, lab.Options{}).Endpoints()...)
-		raiseAlarm(t, client, alarm)
-		_, err := client.Put(t.Context(), "k", "v")
-		require.Error(t, err)
-		assert.NoError(t, attempt(kvstore.New(client, kvstore.Config{})), alarm)
-	}
-}
-
 func TestATunedClientLeavesASilentlyDeadConnection(t *testing.T) {
 	t.Parallel()
 	link := newLink(t, startCluster(t, lab.Options{}).Endpoints()...)
@@ -206,4 +203,27 @@ func TestATunedClientLeavesASilentlyDeadConnection(t *testing.T) {
 	assert.ErrorIs(t, attempt(stuck), kvstore.ErrTimeout)
 	awaitResult(t, tuned, nil)
 	assert.ErrorIs(t, attempt(stuck), kvstore.ErrTimeout)
+}
+
+func TestAlarmsWarnOrFail(t *testing.T) {
+	t.Parallel()
+	for _, alarm := range []pb.AlarmType{pb.AlarmType_NOSPACE, pb.AlarmType_CORRUPT} {
+		client := dial(t, startCluster(t, lab.Options{}).Endpoints()...)
+		reader := kvstore.New(client, kvstore.Config{AlarmInterval: time.Nanosecond})
+		writer := kvstore.New(client, kvstore.Config{AlarmInterval: time.Nanosecond, FailOnAlarm: true})
+		awaitResult(t, writer, nil)
+		raiseAlarm(t, client, alarm)
+		_, err := client.Put(t.Context(), "k", "v")
+		require.Error(t, err)
+
+		awaitResult(t, reader, kvstore.ErrAlarm)
+		awaitResult(t, writer, kvstore.ErrAlarm)
+		assert.ErrorContains(t, attempt(reader), alarm.String())
+		assert.True(t, health.IsDegraded(attempt(reader)))
+		assert.False(t, health.IsDegraded(attempt(writer)))
+
+		done(t)(client.AlarmDisarm(t.Context(), new(clientv3.AlarmMember)))
+		awaitResult(t, reader, nil)
+		awaitResult(t, writer, nil)
+	}
 }
