@@ -1,0 +1,108 @@
+package witness
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"hash/maphash"
+	"slices"
+	"time"
+
+	"github.com/health/health/internal/budget"
+)
+
+const (
+	shortlistSize = 64              // peers remembered, however many there are
+	lookupGap     = 5 * time.Second // between look-ups, while every peer answers
+)
+
+// A roster chooses whom to ask. Each replica ranks the addresses by a hash that
+// is keyed for itself alone (rendezvous hashing), so its sample stays the same
+// while peers come and go, and the fleet's questions spread evenly.
+type roster struct {
+	peers      Peers
+	key        maphash.Seed
+	shortlist  []candidate // best rank first
+	nextLookup time.Time
+	err        error // of the last look-up
+	rounds     uint64
+}
+
+type candidate struct {
+	url    string
+	rank   uint64
+	missed uint64 // the last round in which it was of no use; zero if it is
+	self   bool
+}
+
+func newRoster(peers Peers) roster { return roster{peers: peers, key: maphash.MakeSeed()} }
+
+// refresh updates the shortlist. If the look-up fails, the old one stays.
+func (r *roster) refresh(ctx context.Context) {
+	_, fixed := r.peers.(*static)
+	if fixed && r.shortlist != nil || time.Now().Before(r.nextLookup) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, budget.Left(ctx)/2)
+	defer cancel()
+	urls, err := r.peers.Lookup(ctx)
+	if err != nil {
+		r.err = fmt.Errorf("looking up peers: %w", err)
+		return
+	}
+	fresh := shortlist(r.key, urls)
+	for _, old := range r.shortlist {
+		if i := indexOf(fresh, old.url); i >= 0 {
+			fresh[i] = old
+		}
+	}
+	r.shortlist, r.err = fresh, nil
+	if len(r.sample()) > 0 {
+		r.nextLookup = time.Now().Add(lookupGap)
+	}
+}
+
+// shortlist returns the best-ranked names, without repeats.
+func shortlist(key maphash.Seed, names []string) []candidate {
+	best := make([]candidate, 0, min(len(names), shortlistSize)+1)
+	for _, name := range names {
+		rank := maphash.String(key, name)
+		if len(best) == shortlistSize && rank > best[shortlistSize-1].rank {
+			continue
+		}
+		i, repeat := slices.BinarySearchFunc(best, rank, func(c candidate, rank uint64) int { return cmp.Compare(c.rank, rank) })
+		if !repeat {
+			best = slices.Insert(best, i, candidate{url: name, rank: rank})
+			best = best[:min(len(best), shortlistSize)]
+		}
+	}
+	return best
+}
+
+func indexOf(list []candidate, url string) int {
+	return slices.IndexFunc(list, func(c candidate) bool { return c.url == url })
+}
+
+// sample returns the best-ranked peers that have not let us down, and if those
+// are too few, the ones that did so longest ago.
+func (r *roster) sample() []string {
+	others := slices.DeleteFunc(slices.Clone(r.shortlist), func(c candidate) bool { return c.self })
+	slices.SortStableFunc(others, func(a, b candidate) int { return cmp.Compare(a.missed, b.missed) })
+	urls := make([]string, min(len(others), sampleSize))
+	for i := range urls {
+		urls[i] = others[i].url
+	}
+	return urls
+}
+
+func (r *roster) learn(answers []answer) {
+	r.rounds++
+	for _, a := range answers {
+		c := &r.shortlist[indexOf(r.shortlist, a.url)]
+		c.self, c.missed = a.self, 0
+		if a.err != nil || !a.everPassed {
+			c.missed = r.rounds
+			r.nextLookup = time.Time{} // the list may be out of date
+		}
+	}
+}
