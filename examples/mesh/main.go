@@ -1,5 +1,7 @@
 // Mesh shows three replicas riding out a short etcd outage, and one of them
-// leaving service in a long one. It needs nothing but Go: etcd runs inside it.
+// leaving service in a long one. Then it shows how a witness keeps all of them
+// serving when etcd is down for everyone. It needs nothing but Go: etcd runs
+// inside it.
 //
 // It ends within a minute, with exit status 0 only if every answer was right.
 package main
@@ -49,10 +51,10 @@ func run(ctx context.Context, out io.Writer, opts options) error {
 	if err != nil {
 		return err
 	}
+	var cluster *lab.Cluster // nil with the user's own etcd
 	if endpoints == nil {
 		fmt.Fprintln(out, "Starting etcd with three members...")
-		cluster, err := lab.StartCluster(lab.Options{Members: 3})
-		if err != nil {
+		if cluster, err = lab.StartCluster(lab.Options{Members: 3}); err != nil {
 			return err
 		}
 		defer cluster.Close()
@@ -60,7 +62,7 @@ func run(ctx context.Context, out io.Writer, opts options) error {
 	}
 	var replicas []*replica
 	for _, name := range []string{"a", "b", "c"} {
-		r, err := newReplica(show, name, endpoints)
+		r, err := newReplica(name, endpoints)
 		if err != nil {
 			return fmt.Errorf("replica %s: %w", name, err)
 		}
@@ -69,6 +71,9 @@ func run(ctx context.Context, out io.Writer, opts options) error {
 	}
 
 	if err := actOne(show, out, replicas); err != nil {
+		return err
+	}
+	if err := actTwo(show, out, replicas, cluster); err != nil {
 		return err
 	}
 	fmt.Fprintln(out, "\nEvery answer was as promised.")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/http"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/health/health"
 	"github.com/health/health/internal/lab"
 	"github.com/health/health/kvstore"
+	"github.com/health/health/witness"
 )
 
 // These are short so that the demo is. In production, keep the default interval
@@ -27,8 +29,9 @@ const (
 type setup string
 
 const (
-	flagOn  setup = "KV_READINESS=on"
-	flagOff setup = "KV_READINESS=off"
+	flagOn    setup = "KV_READINESS=on"
+	flagOff   setup = "KV_READINESS=off"
+	witnessed setup = "KV_READINESS=on, with witness"
 )
 
 // A replica has its own etcd client, over a link that can be cut. It runs the
@@ -43,12 +46,11 @@ type replica struct {
 type service struct {
 	setup  setup
 	url    string
-	mux    *http.ServeMux
 	reg    *health.Registry
 	server *http.Server
 }
 
-func newReplica(ctx context.Context, name string, endpoints []string) (_ *replica, err error) {
+func newReplica(name string, endpoints []string) (_ *replica, err error) {
 	r := &replica{name: name}
 	defer func() {
 		if err != nil {
@@ -62,19 +64,55 @@ func newReplica(ctx context.Context, name string, endpoints []string) (_ *replic
 		return nil, err
 	}
 	for _, setup := range []setup{flagOn, flagOff} {
-		if _, err := r.serve(setup, kvstore.New(r.client, kvstore.Config{})); err != nil {
+		l, err := lab.Listen()
+		if err != nil {
 			return nil, err
 		}
-	}
-	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
-	defer cancel()
-	if err := r.services[0].reg.WaitReady(ctx); err != nil {
-		return nil, fmt.Errorf("etcd at %v: %w", endpoints, err)
+		if err := r.serve(setup, kvstore.New(r.client, kvstore.Config{}), http.NewServeMux(), l); err != nil {
+			return nil, err
+		}
 	}
 	return r, nil
 }
 
-func (r *replica) serve(setup setup, etcd health.Checker) (*service, error) {
+// addWitnesses gives each replica a service whose check is wrapped in a witness.
+func addWitnesses(ctx context.Context, replicas []*replica) error {
+	var urls []string
+	listeners := make([]net.Listener, len(replicas))
+	for i := range replicas {
+		var err error
+		if listeners[i], err = lab.Listen(); err != nil {
+			return err
+		}
+		urls = append(urls, "http://"+listeners[i].Addr().String()+"/witness")
+	}
+	for i, r := range replicas {
+		etcd := witness.New(kvstore.New(r.client, kvstore.Config{}), witness.Config{Name: "mesh", Peers: witness.Static(urls...)})
+		mux := http.NewServeMux()
+		mux.Handle("/witness", etcd)
+		if err := r.serve(witnessed, etcd, mux, listeners[i]); err != nil {
+			return err
+		}
+	}
+	return start(ctx, replicas)
+}
+
+// start starts the services that are new, and waits until all are ready.
+func start(ctx context.Context, replicas []*replica) error {
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
+	defer cancel()
+	for _, r := range replicas {
+		for _, s := range r.services {
+			s.reg.Start()
+			if err := s.reg.WaitReady(ctx); err != nil {
+				return fmt.Errorf("replica %s: %w", r.name, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (r *replica) serve(setup setup, etcd health.Checker, mux *http.ServeMux, l net.Listener) error {
 	env := map[string]string{"KV_READINESS": "on"}
 	if setup == flagOff {
 		env["KV_READINESS"] = "off"
@@ -89,13 +127,8 @@ func (r *replica) serve(setup setup, etcd health.Checker) (*service, error) {
 		Grace: grace, Interval: interval, Timeout: timeout,
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	l, err := lab.Listen()
-	if err != nil {
-		return nil, err
-	}
-	mux := http.NewServeMux()
 	reg.Mount(mux)
 	mux.HandleFunc("POST /cut", func(http.ResponseWriter, *http.Request) { r.link.Blackhole() })
 	mux.HandleFunc("POST /heal", func(w http.ResponseWriter, _ *http.Request) {
@@ -103,11 +136,10 @@ func (r *replica) serve(setup setup, etcd health.Checker) (*service, error) {
 			http.Error(w, err.Error(), http.StatusInternalServerError)
 		}
 	})
-	s := &service{setup, "http://" + l.Addr().String(), mux, reg, &http.Server{Handler: mux}}
+	s := &service{setup, "http://" + l.Addr().String(), reg, &http.Server{Handler: mux}}
 	r.services = append(r.services, s)
 	go func() { _ = s.server.Serve(l) }() // a failure shows in the next probe
-	reg.Start()
-	return s, nil
+	return nil
 }
 
 func (r *replica) close() {

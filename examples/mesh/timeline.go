@@ -19,8 +19,9 @@ type timeline struct {
 	start time.Time
 	err   error
 
-	states  string // in the last row printed
-	printed time.Time
+	states, printed string // as last probed, and as last printed
+	cells           []string
+	printedAt       time.Time
 }
 
 // The state of a replica is one letter.
@@ -90,31 +91,38 @@ func (t *timeline) probeWhile(always, awaited string, more func() bool) {
 			t.err = fmt.Errorf("waiting for %s: %w", awaited, context.Cause(t.ctx))
 		case t.err != nil:
 		case !matches(t.states, always):
+			t.print(0)
 			t.err = fmt.Errorf("wrong answer in the last row: got the states %s, want %s", t.states, always)
 		case !more():
+			t.print(0)
 			return
 		default:
+			t.print(700 * time.Millisecond)
 			time.Sleep(50 * time.Millisecond)
 		}
 	}
 }
 
-// probeAll prints a row when a state changes, and counts a grace window down.
 func (t *timeline) probeAll() error {
-	var states string
-	var cells []string
+	t.states, t.cells = "", nil
 	for _, url := range t.urls {
 		state, cell, err := probe(t.ctx, url)
 		if err != nil {
 			return err
 		}
-		states, cells = states+string(state), append(cells, cell)
-	}
-	if states != t.states || strings.ContainsRune(states, inGrace) && time.Since(t.printed) > 2*time.Second {
-		t.row(fmt.Sprintf("%.1fs", time.Since(t.start).Seconds()), cells)
-		t.states, t.printed = states, time.Now()
+		t.states, t.cells = t.states+string(state), append(t.cells, cell)
 	}
 	return nil
+}
+
+// print adds a row if a state has changed and the last row is at least gap old,
+// or to count a grace window down.
+func (t *timeline) print(gap time.Duration) {
+	age := time.Since(t.printedAt)
+	if t.states != t.printed && age >= gap || strings.ContainsRune(t.states, inGrace) && age > 2*time.Second {
+		t.row(fmt.Sprintf("%.1fs", time.Since(t.start).Seconds()), t.cells)
+		t.printed, t.printedAt = t.states, time.Now()
+	}
 }
 
 // matches compares states with a pattern, in which spaces mean nothing.
