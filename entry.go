@@ -43,9 +43,11 @@ func newEntry(r *Registry, c Check, heldByFlag bool) *entry {
 	e := &entry{Check: c, reg: r, envKey: envKey(c.Name), heldByFlag: heldByFlag, awaited: true}
 	// Match the concrete type: a checker that merely embeds a Gate may have a
 	// Check method of its own, and must be called.
-	if gate, ok := c.Checker.(*Gate); ok {
-		e.source = gate
-		e.SuccessThreshold = 1
+	switch source := c.Checker.(type) {
+	case *Gate:
+		e.source, e.SuccessThreshold = source, 1
+	case *Heartbeat:
+		e.source = source
 	}
 	return e
 }
@@ -64,7 +66,7 @@ func readingOf(err error) reading { return reading{err, outcomeOf(err)} }
 func (e *entry) record(got reading, now time.Time) {
 	before, awaited := e.state, e.awaited
 	policy := grace.Policy{Grace: e.Grace, Threshold: e.SuccessThreshold, Unearned: e.Probes&Liveness != 0}
-	e.state = before.Next(policy, got.outcome, e.began, now)
+	e.state = before.Next(policy, got.outcome, e.reg.graceClock(e.began), e.reg.graceClock(now))
 
 	e.attempts++
 	e.lastRun, e.duration = now, now.Sub(e.began)
@@ -95,10 +97,14 @@ func (e *entry) record(got reading, now time.Time) {
 }
 
 func (e *entry) result() Result {
+	state := e.state
+	if e.reg.paused() {
+		state = state.Delay(time.Since(e.reg.pausedAt))
+	}
 	return Result{
 		Name: e.Name, Status: Status(e.state.Status), Err: e.err,
 		Probes: e.Probes, Mode: e.Mode, Grace: e.Grace,
-		Since: e.since, GraceEnds: e.state.Ends, LastRun: e.lastRun, LastPass: e.lastPass,
+		Since: e.since, GraceEnds: state.Ends, LastRun: e.lastRun, LastPass: e.lastPass,
 		Duration: e.duration, Attempts: e.attempts, Failures: e.failures,
 	}
 }

@@ -35,7 +35,7 @@ func (g *Gate) Shut(reason error) {
 }
 
 // Check returns nil while the gate is open, and otherwise why it is shut.
-func (g *Gate) Check(context.Context) error { return g.read(time.Time{}).err }
+func (g *Gate) Check(ctx context.Context) error { return g.read(ctx, time.Time{}).err }
 
 func (g *Gate) set(err error) {
 	state := readingOf(err)
@@ -43,7 +43,7 @@ func (g *Gate) set(err error) {
 	g.notify()
 }
 
-func (g *Gate) read(time.Time) reading {
+func (g *Gate) read(context.Context, time.Time) reading {
 	if state := g.state.Load(); state != nil {
 		return *state
 	}

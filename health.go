@@ -2,6 +2,7 @@ package health
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -52,6 +53,8 @@ type Registry struct {
 	byEnvKey map[string]*entry
 	sorted   []*entry // checks in name order; nil when out of date
 	phase    phase
+	pausedAt time.Time       // zero unless paused
+	base     context.Context // of every attempt
 	holding  tally
 	watchers map[*watcher]struct{}
 	changed  chan struct{} // closed when the verdict or phase changes; nil if nobody waits
@@ -67,6 +70,7 @@ func New(cfg Config) *Registry {
 		env:        newEnvironment(cfg.EnvPrefix, cfg.Env),
 		showErrors: cfg.ShowErrors,
 		log:        logQueue{logger: cfg.Logger},
+		base:       context.Background(),
 		checks:     map[string]*entry{},
 		byEnvKey:   map[string]*entry{},
 		watchers:   map[*watcher]struct{}{},

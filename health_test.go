@@ -171,6 +171,7 @@ func TestEverythingAtOnce(t *testing.T) {
 			func(name string) { r.Unregister(name) },
 			func(name string) { r.code("/readyz?verbose"); r.code("/readyz/" + name) },
 			func(string) { gate.Open(); gate.Shut(nil) },
+			func(string) { r.Pause(); r.Resume() },
 			func(string) { r.Start(); _ = r.Refresh(t.Context()) },
 			func(string) { <-r.Watch(t.Context()); _ = r.Err(health.Readiness) },
 		} {

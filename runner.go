@@ -52,7 +52,10 @@ func runNow(entries []*entry, now time.Time) {
 }
 
 // running reports whether the entry is to be given attempts.
-func (e *entry) running() bool {
+func (e *entry) running() bool { return e.active() && !e.reg.paused() }
+
+// active reports whether it would be, but for a pause.
+func (e *entry) active() bool {
 	finished := e.Probes == Startup && !e.awaited
 	return e.reg.phase.begun && !e.retired && e.Mode != Off && !finished
 }
@@ -83,7 +86,7 @@ func (e *entry) advance(now time.Time) (c call) {
 	}
 	if e.attempting && e.cancel == nil {
 		c.seq, e.called = e.seq, e.seq
-		c.ctx, e.cancel = context.WithDeadline(context.Background(), e.deadline())
+		c.ctx, e.cancel = context.WithDeadline(e.reg.base, e.deadline())
 	}
 	e.setTimer(now)
 	return c

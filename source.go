@@ -1,6 +1,7 @@
 package health
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"sync"
@@ -11,18 +12,19 @@ import (
 // runs no user code and cannot block, so the registry reads it in place, under
 // the lock: its results cannot overtake one another.
 type source interface {
-	read(now time.Time) reading
+	read(ctx context.Context, now time.Time) reading
 	subscribe(*entry)
 	unsubscribe(*entry)
 }
 
 // readSource makes a whole attempt at once. The caller holds the lock.
 func (e *entry) readSource(now time.Time) {
-	if !e.running() {
+	if !e.active() {
 		return
 	}
+	clock := e.reg.graceClock(now)
 	e.beginAttempt(now)
-	e.endAttempt(e.source.read(now), now)
+	e.endAttempt(e.source.read(e.reg.base, clock), now)
 	e.advance(now)
 }
 

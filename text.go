@@ -57,7 +57,7 @@ func (a *answer) appendDetail(b []byte, f *finding) []byte {
 	switch {
 	case f.Mode == Off:
 		return append(b, "never runs"...)
-	case f.Err == nil:
+	case f.Err == nil, f.blocks && f.Status == Warn: // the latter: a Startup check, after Resume
 		return append(b, ErrPending.Error()...)
 	case f.blocks:
 	case !f.GraceEnds.IsZero():

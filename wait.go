@@ -40,7 +40,7 @@ func (r *Registry) WaitReady(ctx context.Context) error {
 // Refresh gives every running check a fresh attempt, after the one under way if
 // there is one, and returns when the verdicts show the results. A failing check
 // is no error: it returns only [ErrNotStarted], [ErrClosed] or the context's
-// error.
+// error. In a pause no check is running, so it returns nil at once.
 func (r *Registry) Refresh(ctx context.Context) error {
 	req, err := r.requestRefresh(ctx)
 	if err != nil {
@@ -96,7 +96,9 @@ func (r *Registry) requestRefresh(ctx context.Context) (*refresh, error) {
 			e.refreshes = append(e.refreshes, refreshTicket{req, e.seq})
 		}
 	}
-	runNow(r.inOrder(), time.Now())
+	if !r.paused() {
+		runNow(r.inOrder(), time.Now())
+	}
 	req.countDown()
 	return req, nil
 }

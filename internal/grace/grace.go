@@ -53,6 +53,14 @@ func (s State) InWindow() bool { return !s.Ends.IsZero() }
 // InOutage reports whether a failure has been seen and not yet made good.
 func (s State) InOutage() bool { return s.Status == Fail || s.InWindow() }
 
+// Delay returns the state with its window, if one is open, ending d later.
+func (s State) Delay(d time.Duration) State {
+	if s.InWindow() {
+		s.Ends = s.Ends.Add(d)
+	}
+	return s
+}
+
 // Next returns the state after an attempt that began at began and ended at now.
 func (s State) Next(p Policy, o Outcome, began, now time.Time) State {
 	if o.OK() {

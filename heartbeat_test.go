@@ -1,0 +1,114 @@
+package health_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/health/health"
+	"github.com/health/health/healthtest"
+)
+
+func TestSilenceCountsFromTheLastBeatOrTheFirstAttempt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		loop := health.NewHeartbeat(time.Minute)
+		elapse(time.Hour)
+		r := started(t, health.Check{Name: "loop", Checker: loop, Probes: health.Liveness})
+		for range 2 {
+			elapse(time.Minute)
+			r.refresh()
+			require.True(t, r.IsLive())
+			elapse(5 * time.Second)
+			require.ErrorContains(t, r.Err(health.Liveness), "no beat for 1m")
+			loop.Beat()
+		}
+		loop.Standby()
+		elapse(time.Hour)
+		assert.True(t, r.IsLive())
+		loop.Beat()
+		elapse(2 * time.Minute)
+		assert.False(t, r.IsLive())
+	})
+}
+
+func TestOneStuckWorkerIsFoundAmongBusyOnes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		loop := health.NewHeartbeat(time.Minute)
+		busy := func(d time.Duration) {
+			for range d / time.Second {
+				done := loop.Track()
+				elapse(time.Second)
+				loop.Beat()
+				done()
+				done()
+			}
+		}
+		busy(2 * time.Minute)
+		stuck := loop.Track()
+		busy(time.Minute)
+		assert.NoError(t, loop.Check(t.Context()))
+		busy(time.Second)
+		loop.Standby()
+		assert.EqualError(t, loop.Check(t.Context()), "a unit of work has not ended for 1m1s; the limit is 1m0s")
+		stuck()
+		assert.NoError(t, loop.Check(t.Context()))
+	})
+}
+
+func TestAbortIsAtOnceAndForGood(t *testing.T) {
+	loop := health.NewHeartbeat(time.Hour)
+	r := newRig(t, health.Config{}, health.Check{Name: "loop", Checker: loop, Probes: health.Liveness, Grace: time.Hour})
+	r.Start()
+	loop.Abort(health.Degraded(errDown))
+	assert.False(t, r.IsLive())
+	loop.Abort(nil)
+	loop.Beat()
+	loop.Standby()
+	r.refresh()
+	assert.ErrorIs(t, r.Err(health.Liveness), errDown)
+	assert.True(t, health.IsNoGrace(loop.Check(t.Context())))
+}
+
+func TestPausedTimeIsNoSilence(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		beats, works, wrapped := health.NewHeartbeat(time.Minute), health.NewHeartbeat(time.Minute), health.NewHeartbeat(time.Minute)
+		works.Standby()
+		works.Track()
+		r := started(t,
+			health.Check{Name: "beats", Checker: beats}, health.Check{Name: "beats-again", Checker: beats},
+			health.Check{Name: "works", Checker: works}, health.Check{Name: "wrapped", Checker: health.CheckerFunc(wrapped.Check)})
+		for range 3 {
+			elapse(20 * time.Second)
+			r.Pause()
+			elapse(time.Hour)
+			r.Resume()
+			r.refresh()
+			require.NoError(t, r.Err(0))
+		}
+		elapse(1)
+		r.refresh()
+		for _, res := range r.Report(0).Checks {
+			assert.Equal(t, health.Fail, res.Status, res.Name)
+		}
+	})
+}
+
+func TestAHeartbeatNeedsALimit(t *testing.T) {
+	for _, h := range []*health.Heartbeat{health.NewHeartbeat(0), health.NewHeartbeat(-1), {}} {
+		assert.ErrorContains(t, health.New(health.Config{}).Register(health.Check{Name: "loop", Checker: h}), "maxSilence above zero")
+	}
+}
+
+func TestHeartbeatConforms(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		loop := health.NewHeartbeat(time.Second)
+		healthtest.Conform(t, healthtest.Subject{Checker: loop, Break: loop.Beat, Heal: loop.Standby})
+	})
+}
+
+func TestBeatAllocatesNothing(t *testing.T) {
+	assert.Zero(t, testing.AllocsPerRun(100, health.NewHeartbeat(time.Second).Beat))
+}

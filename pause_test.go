@@ -1,0 +1,101 @@
+package health_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/health/health"
+)
+
+func TestPauseCancelsAttemptsAndKeepsTheVerdicts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db, late := passing(), passing()
+		r := started(t, health.Check{Name: "db", Checker: db})
+		idle := goroutines()
+		db.Hang()
+		elapse(5 * time.Second)
+		r.Pause()
+		require.NoError(t, r.Register(health.Check{Name: "late", Checker: late, Mode: health.Observe}))
+		elapse(time.Hour)
+		r.Pause()
+		r.refresh()
+		assert.Equal(t, all, r.verdicts())
+		assert.Equal(t, idle, goroutines())
+		assert.Equal(t, []int{2, 0}, []int{db.Calls(), late.Calls()})
+
+		db.Fail(errDown)
+		r.Resume()
+		synctest.Wait()
+		r.Resume()
+		assert.False(t, r.IsReady())
+		assert.Equal(t, []int{3, 1}, []int{db.Calls(), late.Calls()})
+	})
+}
+
+func TestPausedTimeUsesUpNoGrace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var gate health.Gate
+		gate.Open()
+		db := passing()
+		r := started(t,
+			health.Check{Name: "db", Checker: db, Grace: 30 * time.Second},
+			health.Check{Name: "gate", Checker: &gate, Grace: 20 * time.Second})
+		db.Fail(errDown)
+		r.refresh()
+		elapse(10 * time.Second)
+		r.Pause()
+		for range 2 {
+			elapse(time.Hour)
+			gate.Shut(nil)
+		}
+		for _, res := range r.Report(0).Checks {
+			assert.Equal(t, 20*time.Second, time.Until(res.GraceEnds), res.Name)
+		}
+		r.Resume()
+		elapse(20*time.Second - 1)
+		assert.True(t, r.IsReady())
+		elapse(1)
+		assert.Equal(t, []health.Status{health.Fail, health.Fail}, []health.Status{r.status("db"), r.status("gate")})
+	})
+}
+
+func TestStartupChecksMustPassAgainAfterResume(t *testing.T) {
+	for _, probes := range []health.Probe{health.Startup, health.Startup | health.Readiness} {
+		synctest.Test(t, func(t *testing.T) {
+			port := passing()
+			r := started(t, health.Check{Name: "port", Checker: port, Probes: probes, Grace: time.Hour})
+			for wait := time.Millisecond; wait < 10*time.Second; wait *= 3 {
+				r.Pause()
+				elapse(time.Hour)
+				port.Fail(errDown)
+				r.Resume()
+				require.Equal(t, health.Liveness|health.Startup, r.verdicts())
+				elapse(wait)
+				require.False(t, r.IsReady())
+
+				port.Pass()
+				elapse(wait/10 + 10*time.Millisecond)
+				require.True(t, r.IsReady(), "a tenth of the wait of %v, plus 10ms", wait)
+			}
+			calls := port.Calls()
+			elapse(time.Hour)
+			assert.Equal(t, probes == health.Startup, port.Calls() == calls)
+		})
+	}
+}
+
+func TestTheApplicationIsHeardInAPause(t *testing.T) {
+	var gate health.Gate
+	loop := health.NewHeartbeat(time.Hour)
+	r := newRig(t, health.Config{}, health.Check{Name: "gate", Checker: &gate}, health.Check{Name: "loop", Checker: loop, Probes: health.Liveness})
+	r.Start()
+	r.Pause()
+	gate.Open()
+	assert.Equal(t, all, r.verdicts())
+	loop.Abort(nil)
+	assert.Equal(t, health.Startup, r.verdicts())
+}
