@@ -1,0 +1,157 @@
+package inference
+
+import (
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/health/health"
+	"github.com/health/health/internal/safetext"
+)
+
+const maxPathLen = 2 << 10
+
+// ServeHTTP answers the health routes, and 404 to anything else.
+func (s *Server) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	if !s.serveHealth(w, req) {
+		respond(w, http.StatusNotFound, body{Error: "not a health route"})
+	}
+}
+
+// Guard returns a handler for all of /v2/. It answers the health routes itself.
+// A request under /v2/models/ gets 503 with Retry-After if its model is known
+// but not ready, and 404 if it is unknown. Everything else reaches next, also
+// while the registry drains.
+//
+// A request that names no version needs any one version to be ready.
+func (s *Server) Guard(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if s.serveHealth(w, req) {
+			return
+		}
+		path, ok := strings.CutPrefix(req.URL.Path, "/v2/models/")
+		if !ok {
+			next.ServeHTTP(w, req)
+			return
+		}
+		switch found := s.resolve(path); {
+		case !found.known:
+			refuseUnknown(w, path)
+		case !found.ready:
+			w.Header().Set("Retry-After", strconv.FormatInt(int64((s.cfg.RetryAfter-1)/time.Second+1), 10))
+			respond(w, http.StatusServiceUnavailable, body{Error: found.describe() + " is not ready"})
+		default:
+			next.ServeHTTP(w, req)
+		}
+	})
+}
+
+// serveHealth reports whether the request was for a health route.
+func (s *Server) serveHealth(w http.ResponseWriter, req *http.Request) bool {
+	path, inModels := strings.CutPrefix(req.URL.Path, "/v2/models/")
+	target, asksReady := strings.CutSuffix(path, "/ready")
+	live := req.URL.Path == "/v2/health/live"
+	if !live && req.URL.Path != "/v2/health/ready" && (!inModels || !asksReady) {
+		return false
+	}
+	switch {
+	case req.Method != http.MethodGet && req.Method != http.MethodHead && req.Method != http.MethodOptions:
+		w.Header().Set("Allow", "GET, HEAD, OPTIONS")
+		respond(w, http.StatusMethodNotAllowed, body{Error: "method not allowed: use GET"})
+	case live:
+		ok := s.reg.IsLive()
+		respond(w, code(ok), body{Live: &ok})
+	case !inModels:
+		ok := s.reg.IsReady()
+		respond(w, code(ok), body{Ready: &ok})
+	default:
+		found := s.find(target)
+		if !found.known {
+			refuseUnknown(w, target)
+			break
+		}
+		ok := found.ready && !s.leaving()
+		respond(w, code(ok), body{Name: found.Name, Ready: &ok})
+	}
+	return true
+}
+
+// leaving lets a balancer that probes one model see the server drain.
+func (s *Server) leaving() bool {
+	err := s.reg.Err(health.Readiness)
+	return errors.Is(err, health.ErrDraining) || errors.Is(err, health.ErrClosed)
+}
+
+type lookup struct {
+	Model
+	known, ready bool
+}
+
+// resolve finds the model in what follows /v2/models/. tritonclient does not
+// escape the slashes in a name, so only the known names can say where one ends.
+func (s *Server) resolve(path string) lookup {
+	if target, ok := strings.CutSuffix(path, "/infer"); ok {
+		return s.find(target)
+	}
+	// Metadata, or the route of an extension: take the longest name.
+	for end := len(path); end > 0 && end <= maxPathLen; end = strings.LastIndexByte(path[:end], '/') {
+		if found := s.find(path[:end]); found.known && !strings.HasPrefix(path[end:], "/versions/") {
+			return found
+		}
+	}
+	return lookup{}
+}
+
+// find looks up "name" or "name/versions/version".
+func (s *Server) find(target string) lookup {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	if i := strings.LastIndex(target, "/versions/"); i >= 0 {
+		id := Model{target[:i], target[i+len("/versions/"):]}
+		if m := s.models[id.Name][id.Version]; m != nil && id.Version != "" {
+			return lookup{id, true, s.isReady(m)}
+		}
+	}
+	found := lookup{Model: Model{Name: target}}
+	for _, m := range s.models[target] {
+		if found.known, found.ready = true, s.isReady(m); found.ready {
+			break
+		}
+	}
+	return found
+}
+
+func (s *Server) isReady(m *model) bool {
+	res, _ := s.reg.Result(m.check)
+	return res.Status == health.Pass || res.Status == health.Warn
+}
+
+type body struct {
+	Name  string `json:"name,omitempty"`
+	Live  *bool  `json:"live,omitempty"`
+	Ready *bool  `json:"ready,omitempty"`
+	Error string `json:"error,omitempty"`
+}
+
+func code(ok bool) int {
+	if ok {
+		return http.StatusOK
+	}
+	return http.StatusServiceUnavailable
+}
+
+func refuseUnknown(w http.ResponseWriter, path string) {
+	respond(w, http.StatusNotFound, body{Error: "no model is known at " + safetext.Quote(path)})
+}
+
+func respond(w http.ResponseWriter, status int, b body) {
+	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.WriteHeader(status)
+	text, _ := json.Marshal(b) // strings and booleans cannot fail
+	_, _ = w.Write(text)
+}
