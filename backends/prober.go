@@ -1,0 +1,78 @@
+package backends
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/health/health"
+	"github.com/health/health/httpprobe"
+)
+
+// A prober holds the targets that are due for a probe. The set's lock guards it.
+type prober struct {
+	fresh   []*target // never probed: these go first, however many others hang
+	retries []*target
+	running int
+}
+
+func (p *prober) prune() {
+	dropped := func(t *target) bool { return t.dropped }
+	p.fresh, p.retries = slices.DeleteFunc(p.fresh, dropped), slices.DeleteFunc(p.retries, dropped)
+}
+
+func (s *Set) startProbes() {
+	for _, queue := range []*[]*target{&s.fresh, &s.retries} {
+		for len(*queue) > 0 && s.running < s.cfg.Concurrency {
+			t := (*queue)[0]
+			if *queue = (*queue)[1:]; t.dropped {
+				continue
+			}
+			ctx, cancel := context.WithTimeout(context.Background(), s.cfg.Timeout)
+			t.stop = cancel
+			s.running++
+			go s.probe(ctx, t)
+		}
+	}
+}
+
+func (s *Set) probe(ctx context.Context, t *target) {
+	began := time.Now()
+	err, meshLike := health.ErrPanic, false
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("%w: %v", health.ErrPanic, p)
+		}
+		s.finish(t, began, err, meshLike)
+	}()
+	if err = s.cfg.Probe(ctx, t.addr); health.IsDegraded(err) {
+		err = nil
+	}
+	status, answered := errors.AsType[*httpprobe.StatusError](err)
+	meshLike = !answered || status.Code == http.StatusBadGateway || status.Code == http.StatusServiceUnavailable
+}
+
+func (s *Set) finish(t *target, began time.Time, err error, meshLike bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer s.startProbes()
+	s.running--
+	if t.dropped {
+		return
+	}
+	t.stop()
+	t.stop = nil
+	if err != nil {
+		timer := time.AfterFunc(s.cfg.Interval-time.Since(began), func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.retries = append(s.retries, t)
+			s.startProbes()
+		})
+		t.stop = func() { timer.Stop() }
+	}
+	s.record(t, err, meshLike)
+}
