@@ -199,7 +199,7 @@ func TestADeafCheckerCostsOneGoroutineAndLeavesTimeToAsk(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var inner healthtest.Fake
 		testCtx := t.Context()
-		deaf := health.CheckerFunc(func(context.Context) error { return inner.Check(testCtx) }) //nolint:gocritic // not the same context
+		deaf := health.CheckerFunc(func(context.Context) error { return inner.Check(testCtx) })
 		w := witness.New(deaf, config(map[string]network{"a": says("a", "fail", 0, true), "b": silence}))
 		require.NoError(t, attempt(w))
 		inner.Hang()
