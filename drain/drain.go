@@ -1,0 +1,182 @@
+// Package drain ends a process without dropping a request.
+//
+// http.Server.Shutdown closes the listener at once, while load balancers go on
+// sending to it for some seconds. [Drainer.Shutdown] first turns readiness off
+// and keeps serving until they have stopped.
+//
+// Handling signals is left to the caller.
+package drain
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/health/health"
+	"github.com/health/health/internal/validate"
+)
+
+// Config configures a [Drainer]. The zero value suits Kubernetes' default
+// termination grace period of 30s.
+type Config struct {
+	// Delay is the least time to keep serving: as long as the slowest load
+	// balancer takes to notice. Zero means 5s.
+	Delay time.Duration
+
+	// Quiet is how long no request must arrive, after Delay. Zero means 2s.
+	Quiet time.Duration
+
+	// Timeout limits the whole shutdown. Its last fifth is kept for running
+	// requests to finish, so Delay and Quiet must fit in the rest. Zero means 25s.
+	Timeout time.Duration
+
+	// IsProbe tells the requests that do not restart the quiet period. Nil means
+	// those from the kubelet, and those for /readyz, /livez, /startupz, /healthz,
+	// /metrics, /witness or /v2/health, or a path below them.
+	IsProbe func(*http.Request) bool
+}
+
+// A Server is anything that stops as an [http.Server] does. If it also has the
+// method Close() error, that is called when time runs out.
+type Server interface {
+	Shutdown(ctx context.Context) error
+}
+
+// ServerFunc makes a [Server] of a function.
+type ServerFunc func(ctx context.Context) error
+
+// Shutdown calls f.
+func (f ServerFunc) Shutdown(ctx context.Context) error { return f(ctx) }
+
+// A Drainer watches a process's requests, and ends it when they have stopped.
+// It is safe for concurrent use.
+type Drainer struct {
+	reg *health.Registry
+	cfg Config
+
+	began       atomic.Pointer[time.Time] // nil until Shutdown
+	lastRequest atomic.Int64              // as a time since began
+}
+
+// New returns a drainer for a registry.
+func New(reg *health.Registry, cfg Config) (*Drainer, error) {
+	cfg.Delay = cmp.Or(cfg.Delay, 5*time.Second)
+	cfg.Quiet = cmp.Or(cfg.Quiet, 2*time.Second)
+	cfg.Timeout = cmp.Or(cfg.Timeout, 25*time.Second)
+	if cfg.IsProbe == nil {
+		cfg.IsProbe = isProbe
+	}
+	var errs []error
+	if reg == nil {
+		errs = append(errs, errors.New("drain: the registry is nil"))
+	}
+	if cfg.Delay < 0 || cfg.Quiet < 0 || cfg.Timeout < 0 {
+		errs = append(errs, errors.New("drain: Config.Delay, Quiet and Timeout must not be negative"))
+	} else if cfg.Delay > cfg.longestWait()-cfg.Quiet {
+		errs = append(errs, fmt.Errorf("drain: Delay %v and Quiet %v do not fit in four fifths of Timeout %v", cfg.Delay, cfg.Quiet, cfg.Timeout))
+	}
+	if err := errors.Join(errs...); err != nil {
+		return nil, err
+	}
+	return &Drainer{reg: reg, cfg: cfg}, nil
+}
+
+func (cfg Config) longestWait() time.Duration { return cfg.Timeout - cfg.Timeout/5 }
+
+func isProbe(req *http.Request) bool {
+	for _, route := range []string{"/readyz", "/livez", "/startupz", "/healthz", "/metrics", "/witness", "/v2/health"} {
+		if rest, ok := strings.CutPrefix(req.URL.Path, route); ok && (rest == "" || rest[0] == '/') {
+			return true
+		}
+	}
+	return strings.HasPrefix(req.UserAgent(), "kube-probe/")
+}
+
+// Wrap returns a handler that lets the drainer see next's requests. During
+// Shutdown it tells keep-alive clients to reconnect, which takes them elsewhere.
+func (d *Drainer) Wrap(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if d.began.Load() != nil {
+			// Saying so in a response is safe. Closing an idle connection, as
+			// SetKeepAlivesEnabled does, races with the client's next request.
+			if req.Header.Get("Upgrade") == "" {
+				w.Header().Set("Connection", "close")
+			}
+			if !d.cfg.IsProbe(req) {
+				d.Touch()
+			}
+		}
+		next.ServeHTTP(w, req)
+	})
+}
+
+// Touch restarts the quiet period. Call it for each request that does not come
+// through Wrap, such as a gRPC call.
+func (d *Drainer) Touch() {
+	if began := d.began.Load(); began != nil {
+		d.lastRequest.Store(int64(time.Since(*began)))
+	}
+}
+
+// Shutdown turns readiness off, waits for Delay and then for a quiet period,
+// closes the registry, and shuts the servers down together. It returns within
+// Timeout: nil if they all stopped in order. It may be called only once.
+//
+// It takes no context, since the one at hand has usually just been cancelled by
+// the signal.
+func (d *Drainer) Shutdown(servers ...Server) error {
+	if slices.ContainsFunc(servers, func(s Server) bool { return validate.IsNil(s) }) {
+		return errors.New("drain: a server is nil")
+	}
+	began := time.Now()
+	if !d.began.CompareAndSwap(nil, &began) {
+		return errors.New("drain: Shutdown has already been called")
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), d.cfg.Timeout)
+	defer cancel()
+
+	d.reg.Drain()
+	for wait := d.cfg.Delay; wait > 0; {
+		time.Sleep(wait)
+		quietAt := max(d.cfg.Delay, time.Duration(d.lastRequest.Load())) + d.cfg.Quiet
+		wait = min(quietAt, d.cfg.longestWait()) - time.Since(began)
+	}
+	d.reg.Close() // ends gRPC health streams, which would hold a graceful stop up
+	return d.stop(ctx, servers)
+}
+
+func (d *Drainer) stop(ctx context.Context, servers []Server) error {
+	results := make([]chan error, len(servers))
+	for i, s := range servers {
+		results[i] = make(chan error, 1)
+		go func() { results[i] <- s.Shutdown(ctx) }()
+	}
+	var errs []error
+	for i, s := range servers {
+		var err error
+		select {
+		case err = <-results[i]:
+		case <-ctx.Done():
+			if err = ctx.Err(); len(results[i]) > 0 { // it had stopped in time
+				err = <-results[i]
+			}
+		}
+		if err != nil && ctx.Err() != nil {
+			if closer, ok := s.(io.Closer); ok {
+				_ = closer.Close() // the timeout is what to report
+			}
+			err = fmt.Errorf("still busy after %v: %w", d.cfg.Timeout, err)
+		}
+		if err != nil {
+			errs = append(errs, fmt.Errorf("drain: server %d: %w", i+1, err))
+		}
+	}
+	return errors.Join(errs...)
+}
