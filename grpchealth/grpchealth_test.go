@@ -1,0 +1,194 @@
+package grpchealth_test
+
+// The test with the real grpc-health-probe is in the module internal/lab.
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"net"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	_ "google.golang.org/grpc/health" // client-side health checking
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/resolver"
+	"google.golang.org/grpc/resolver/manual"
+	"google.golang.org/grpc/status"
+
+	"github.com/health/health"
+	"github.com/health/health/grpchealth"
+	"github.com/health/health/healthtest"
+)
+
+func Example() {
+	reg := health.New(health.Config{})
+	reg.Start()
+	service, err := grpchealth.NewServer(reg, grpchealth.ServerConfig{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	server := grpc.NewServer()
+	healthpb.RegisterHealthServer(server, service)
+
+	resp, _ := service.Check(context.Background(), &healthpb.HealthCheckRequest{Service: "liveness"})
+	fmt.Println(resp.Status)
+
+	reg.Close() // first, to end the Watch streams
+	server.GracefulStop()
+	// Output: SERVING
+}
+
+type rig struct {
+	db, search health.Gate
+	reg        *health.Registry
+	server     *grpc.Server
+	addr       string
+	stalled    atomic.Bool
+}
+
+func start(t *testing.T) *rig {
+	r := new(rig)
+	r.db.Open()
+	r.search.Open()
+	r.reg = healthtest.New(t,
+		health.Check{Name: "db", Checker: &r.db}, health.Check{Name: "search", Checker: &r.search},
+		health.Check{Name: "trial", Checker: new(health.Gate), Mode: health.Observe})
+	service, err := grpchealth.NewServer(r.reg, grpchealth.ServerConfig{Services: map[string][]string{"Orders": {"db", "trial"}, "All": nil}})
+	require.NoError(t, err)
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	r.addr = l.Addr().String()
+	r.server = grpc.NewServer(grpc.UnaryInterceptor(func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+		if r.stalled.Load() {
+			<-ctx.Done()
+			return nil, ctx.Err()
+		}
+		return next(ctx, req)
+	}))
+	healthpb.RegisterHealthServer(r.server, service)
+	go func() { _ = r.server.Serve(l) }()
+	t.Cleanup(r.server.Stop)
+	return r
+}
+
+func dial(t *testing.T, target string, opts ...grpc.DialOption) *grpc.ClientConn {
+	conn, err := grpc.NewClient(target, append(opts, grpc.WithTransportCredentials(insecure.NewCredentials()))...)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	return conn
+}
+
+func TestCheckAndListFollowTheRegistry(t *testing.T) {
+	r := start(t)
+	client := healthpb.NewHealthClient(dial(t, r.addr))
+	serving := func() (names []string) {
+		list, err := client.List(t.Context(), new(healthpb.HealthListRequest))
+		require.NoError(t, err)
+		require.Len(t, list.Statuses, 6)
+		for name, listed := range list.Statuses {
+			resp, err := client.Check(t.Context(), &healthpb.HealthCheckRequest{Service: name})
+			require.NoError(t, err)
+			require.Equal(t, listed.Status, resp.Status)
+			if resp.Status == healthpb.HealthCheckResponse_SERVING {
+				names = append(names, name)
+			}
+		}
+		return names
+	}
+	assert.ElementsMatch(t, []string{"", "readiness", "liveness", "startup", "Orders", "All"}, serving())
+	r.search.Shut(nil)
+	assert.ElementsMatch(t, []string{"liveness", "startup", "Orders"}, serving())
+	r.db.Shut(nil)
+	assert.ElementsMatch(t, []string{"liveness", "startup"}, serving())
+	r.db.Open()
+	require.NoError(t, r.reg.Register(health.Check{Name: "loop", Checker: new(health.Gate), Probes: health.Liveness}))
+	assert.ElementsMatch(t, []string{"startup"}, serving())
+
+	_, err := client.Check(t.Context(), &healthpb.HealthCheckRequest{Service: "typo"})
+	assert.Equal(t, codes.NotFound, status.Code(err))
+}
+
+func TestStreamsSeeDrainAndDoNotBlockGracefulStop(t *testing.T) {
+	r := start(t)
+	client := healthpb.NewHealthClient(dial(t, r.addr))
+	watch := func(service string) func() string {
+		stream, err := client.Watch(t.Context(), &healthpb.HealthCheckRequest{Service: service})
+		require.NoError(t, err)
+		return func() string {
+			resp, err := stream.Recv()
+			if err != nil {
+				return status.Code(err).String()
+			}
+			return resp.Status.String()
+		}
+	}
+	whole, orders, unknown := watch(""), watch("Orders"), watch("typo")
+	assert.Equal(t, []string{"SERVING", "SERVING", "SERVICE_UNKNOWN"}, []string{whole(), orders(), unknown()})
+	r.search.Shut(nil)
+	assert.Equal(t, "NOT_SERVING", whole())
+	r.reg.Drain()
+	assert.Equal(t, "NOT_SERVING", orders(), "though readiness did not change")
+
+	r.reg.Close()
+	assert.Equal(t, "Unavailable", watch("")())
+	r.server.GracefulStop()
+	assert.Equal(t, []string{"Unavailable", "Unavailable", "Unavailable"}, []string{whole(), orders(), unknown()})
+}
+
+func TestClientSideHealthCheckingMovesTraffic(t *testing.T) {
+	a, b := start(t), start(t)
+	both := manual.NewBuilderWithScheme("both")
+	both.InitialState(resolver.State{Addresses: []resolver.Address{{Addr: a.addr}, {Addr: b.addr}}})
+	client := healthpb.NewHealthClient(dial(t, "both:///", grpc.WithResolvers(both),
+		grpc.WithDefaultServiceConfig(`{"loadBalancingConfig":[{"round_robin":{}}],"healthCheckConfig":{"serviceName":""}}`)))
+	reaches := func(want ...*rig) func() bool {
+		return func() bool {
+			seen := map[string]bool{}
+			for range 20 {
+				var p peer.Peer
+				_, err := client.Check(t.Context(), new(healthpb.HealthCheckRequest), grpc.Peer(&p))
+				if !assert.NoError(t, err) {
+					return false
+				}
+				seen[p.Addr.String()] = true
+			}
+			return len(seen) == len(want) && seen[want[0].addr]
+		}
+	}
+	require.Eventually(t, reaches(a, b), time.Minute, time.Millisecond)
+	a.db.Shut(nil)
+	require.Eventually(t, reaches(b), time.Minute, time.Millisecond)
+	a.db.Open()
+	require.Eventually(t, reaches(a, b), time.Minute, time.Millisecond)
+	b.reg.Drain()
+	require.Eventually(t, reaches(a), time.Minute, time.Millisecond)
+}
+
+func TestTheCheckerConforms(t *testing.T) {
+	r := start(t)
+	conn := dial(t, r.addr)
+	healthtest.Conform(t, healthtest.Subject{
+		Checker: grpchealth.New(conn, grpchealth.Config{Service: "Orders"}),
+		Break:   func() { r.db.Shut(nil) },
+		Stall:   func() { r.stalled.Store(true) },
+		Heal:    func() { r.db.Open(); r.stalled.Store(false) },
+	})
+	assert.Equal(t, codes.NotFound, status.Code(grpchealth.New(conn, grpchealth.Config{Service: "typo"}).Check(t.Context())))
+}
+
+func TestMistakesAreErrors(t *testing.T) {
+	_, err := grpchealth.NewServer(healthtest.New(t), grpchealth.ServerConfig{Services: map[string][]string{"liveness": nil, "Orders": {"bd"}}})
+	assert.ErrorContains(t, err, `"liveness" is taken`)
+	assert.ErrorContains(t, err, `the check "bd", which is not registered`)
+	_, err = grpchealth.NewServer(nil, grpchealth.ServerConfig{})
+	assert.ErrorContains(t, err, "registry is nil")
+	assert.ErrorContains(t, grpchealth.New((*grpc.ClientConn)(nil), grpchealth.Config{}).Validate(), "connection is nil")
+}

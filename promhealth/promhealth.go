@@ -1,0 +1,117 @@
+// Package promhealth exposes a registry to Prometheus. A scrape reads the
+// registry, and runs no check. No label holds error text.
+//
+//	health_probe_passing{probe}                       1 or 0
+//	health_check_status{check,status}                 1 for the present status, else 0
+//	health_check_mode{check,mode}                     1 for the mode in force, else 0
+//	health_check_grace_seconds{check}
+//	health_check_grace_left_seconds{check}
+//	health_check_last_pass_timestamp_seconds{check}
+//	health_check_duration_seconds{check}
+//	health_check_attempts_total{check}
+//	health_check_failures_total{check}
+//
+// The file alerts.yml in this package holds alert rules for them.
+package promhealth
+
+import (
+	"errors"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/health/health"
+)
+
+// New returns a collector for reg. To expose two registries, give each a label
+// with [prometheus.WrapRegistererWith].
+func New(reg *health.Registry) prometheus.Collector {
+	perCheck := func(name, help string, labels ...string) *prometheus.Desc {
+		return prometheus.NewDesc("health_check_"+name, help, append([]string{"check"}, labels...), nil)
+	}
+	return &collector{
+		reg:     reg,
+		passing: prometheus.NewDesc("health_probe_passing", "Whether the probe passes.", []string{"probe"}, nil),
+		status:  perCheck("status", "1 for the check's present status.", "status"),
+		mode:    perCheck("mode", "1 for the mode in force.", "mode"),
+		figures: []figure{
+			{perCheck("grace_seconds", "Length of the grace window."), prometheus.GaugeValue,
+				func(r *health.Result) float64 { return r.Grace.Seconds() }},
+			{perCheck("grace_left_seconds", "Grace left: all of it while passing, and 0 once failed."), prometheus.GaugeValue, graceLeft},
+			{perCheck("last_pass_timestamp_seconds", "When the check last passed; 0 if it never has."), prometheus.GaugeValue, lastPass},
+			{perCheck("duration_seconds", "How long the last attempt took."), prometheus.GaugeValue,
+				func(r *health.Result) float64 { return r.Duration.Seconds() }},
+			{perCheck("attempts_total", "Attempts that have ended."), prometheus.CounterValue,
+				func(r *health.Result) float64 { return float64(r.Attempts) }},
+			{perCheck("failures_total", "Attempts that failed, tolerated or not."), prometheus.CounterValue,
+				func(r *health.Result) float64 { return float64(r.Failures) }},
+		},
+	}
+}
+
+type collector struct {
+	reg                   *health.Registry
+	passing, status, mode *prometheus.Desc
+	figures               []figure
+}
+
+// A figure is a metric with one value for each check.
+type figure struct {
+	desc  *prometheus.Desc
+	kind  prometheus.ValueType
+	value func(*health.Result) float64
+}
+
+func (c *collector) Describe(ch chan<- *prometheus.Desc) {
+	if c.reg == nil {
+		ch <- prometheus.NewInvalidDesc(errors.New("promhealth: the registry is nil"))
+	}
+	ch <- c.passing
+	ch <- c.status
+	ch <- c.mode
+	for _, f := range c.figures {
+		ch <- f.desc
+	}
+}
+
+func (c *collector) Collect(ch chan<- prometheus.Metric) {
+	flag := func(desc *prometheus.Desc, on bool, labels ...string) {
+		value := 0.0
+		if on {
+			value = 1
+		}
+		ch <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+	}
+	flag(c.passing, c.reg.IsReady(), health.Readiness.String())
+	flag(c.passing, c.reg.IsLive(), health.Liveness.String())
+	flag(c.passing, c.reg.IsStarted(), health.Startup.String())
+	for _, res := range c.reg.Report(health.Readiness | health.Liveness | health.Startup).Checks {
+		for status := range health.Fail + 1 {
+			flag(c.status, status == res.Status, res.Name, status.String())
+		}
+		for mode := range health.Off + 1 {
+			flag(c.mode, mode == res.Mode, res.Name, mode.String())
+		}
+		for _, f := range c.figures {
+			ch <- prometheus.MustNewConstMetric(f.desc, f.kind, f.value(&res), res.Name)
+		}
+	}
+}
+
+func graceLeft(r *health.Result) float64 {
+	switch {
+	case !r.GraceEnds.IsZero():
+		return max(time.Until(r.GraceEnds), 0).Seconds()
+	case r.Status == health.Pass || r.Status == health.Warn:
+		return r.Grace.Seconds()
+	default:
+		return 0
+	}
+}
+
+func lastPass(r *health.Result) float64 {
+	if r.LastPass.IsZero() {
+		return 0
+	}
+	return float64(r.LastPass.UnixMilli()) / 1000
+}

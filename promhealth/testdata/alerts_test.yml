@@ -1,0 +1,52 @@
+rule_files: [../alerts.yml]
+evaluation_interval: 1m
+tests:
+  - name: grace running out
+    interval: 1m
+    input_series:
+      - {series: 'health_check_grace_seconds{instance="a",check="etcd"}', values: 180+0x5}
+      - {series: 'health_check_grace_left_seconds{instance="a",check="etcd"}', values: 0 180 120 60 0 180}
+      - {series: 'health_check_status{instance="a",check="etcd",status="pending"}', values: 1 0 0 0 0 0}
+      - {series: 'health_check_status{instance="a",check="etcd",status="fail"}', values: 0 0 0 0 1 0}
+      - {series: 'health_check_mode{instance="a",check="etcd",mode="enforce"}', values: 1+0x5}
+      - {series: 'health_check_grace_seconds{instance="a",check="observed"}', values: 180+0x5}
+      - {series: 'health_check_grace_left_seconds{instance="a",check="observed"}', values: 10+0x5}
+      - {series: 'health_check_mode{instance="a",check="observed",mode="enforce"}', values: 0+0x5}
+    alert_rule_test:
+      - {alertname: HealthGraceRunningOut, eval_time: 0m}
+      - {alertname: HealthGraceRunningOut, eval_time: 2m}
+      - alertname: HealthGraceRunningOut
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, check: etcd}
+            exp_annotations: {summary: 'Check etcd on a is failing, with 60s of grace left.'}
+      - {alertname: HealthGraceRunningOut, eval_time: 4m}
+
+  - name: observed as failing
+    interval: 1m
+    input_series:
+      - {series: 'health_check_status{instance="a",check="observed",status="fail"}', values: 0 1+0x9}
+      - {series: 'health_check_mode{instance="a",check="observed",mode="observe"}', values: 1+0x10}
+      - {series: 'health_check_status{instance="a",check="enforced",status="fail"}', values: 1+0x10}
+      - {series: 'health_check_mode{instance="a",check="enforced",mode="observe"}', values: 0+0x10}
+    alert_rule_test:
+      - {alertname: HealthObservedCheckFailing, eval_time: 5m}
+      - alertname: HealthObservedCheckFailing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, check: observed, status: fail}
+            exp_annotations: {summary: 'Check observed on a would fail its probe if it were enforced.'}
+
+  - name: flapping
+    interval: 1m
+    input_series:
+      - {series: 'health_check_status{instance="a",check="flaps",status="pass"}', values: 1 0 1 0 1 0 1+0x20}
+      - {series: 'health_check_status{instance="a",check="one-outage",status="pass"}', values: 1 0+0x4 1+0x20}
+    alert_rule_test:
+      - {alertname: HealthCheckFlapping, eval_time: 5m}
+      - alertname: HealthCheckFlapping
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, check: flaps, status: pass}
+            exp_annotations: {summary: 'Check flaps on a has changed status 6 times in 15 minutes.'}
+      - {alertname: HealthCheckFlapping, eval_time: 25m}
