@@ -1,0 +1,131 @@
+//go:build unix
+
+package main
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"gopkg.in/yaml.v3"
+
+	"github.com/health/health/internal/lab"
+)
+
+// The test binary doubles as the program.
+func TestMain(m *testing.M) {
+	if os.Getenv("BE_THE_SERVER") != "" {
+		main()
+		return
+	}
+	os.Exit(m.Run())
+}
+
+func program(args ...string) *exec.Cmd {
+	cmd := exec.Command(os.Args[0], args...)
+	cmd.Env = append(os.Environ(), "BE_THE_SERVER=1", "ERROR_TOKEN=secret\n", "HEALTH_ETCD_GRACE=0", "HEALTH_ETCD_INTERVAL=100ms")
+	return cmd
+}
+
+func exitCode(args ...string) int {
+	cmd := program(args...)
+	_ = cmd.Run()
+	return cmd.ProcessState.ExitCode()
+}
+
+func TestServesAndDrainsOnSIGTERM(t *testing.T) {
+	t.Parallel()
+	httpAddr, grpcAddr := lab.Addr(t), lab.Addr(t)
+	url := "http://" + httpAddr
+	server := lab.Run(t, program("-http", httpAddr, "-grpc", grpcAddr))
+	lab.Await(t, "-healthcheck passes", func() bool { return exitCode("-healthcheck", "-http", strings.TrimPrefix(httpAddr, "127.0.0.1")) == 0 })
+	_, metrics := lab.Get(url + "/metrics")
+	assert.Contains(t, metrics, `health_probe_passing{probe="readiness"} 1`)
+
+	conn, err := grpc.NewClient(grpcAddr, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	require.NoError(t, err)
+	defer conn.Close()
+	stream, err := healthpb.NewHealthClient(conn).Watch(t.Context(), new(healthpb.HealthCheckRequest))
+	require.NoError(t, err)
+	next := func() string { resp, _ := stream.Recv(); return resp.GetStatus().String() }
+	assert.Equal(t, "SERVING", next())
+
+	require.NoError(t, server.Signal(syscall.SIGTERM))
+	assert.Equal(t, "NOT_SERVING", next())
+	for path, want := range map[string]int{"/": 200, "/readyz": 503, "/livez": 200} {
+		got, _ := lab.Get(url + path)
+		assert.Equal(t, want, got, path)
+	}
+	assert.Equal(t, 1, exitCode("-healthcheck", "-http", httpAddr))
+	assert.NoError(t, server.Wait(), "exit status 0, though a stream was open")
+
+	for _, args := range [][]string{{"-http", httpAddr}, {"-http", "nonsense"}, {"-typo"}, {"stray"}} {
+		assert.Equal(t, 1, exitCode(append([]string{"-healthcheck"}, args...)...), args)
+	}
+}
+
+func TestFollowsEtcdAndShowsWhyOnlyWithTheToken(t *testing.T) {
+	t.Parallel()
+	cluster, err := lab.StartCluster(lab.Options{})
+	require.NoError(t, err)
+	defer cluster.Close()
+	addr := lab.Addr(t)
+	readyz := "http://" + addr + "/readyz"
+	lab.Run(t, program("-http", addr, "-grpc", lab.Addr(t), "-etcd", cluster.Endpoints()[0]))
+	lab.Await(t, "ready", lab.Answers(readyz, 200))
+	cluster.Stop(0)
+	lab.Await(t, "unready", lab.Answers(readyz, 503))
+
+	for token, want := range map[string]string{"": "reason withheld", "wrong": "reason withheld", "secret": "failed: etcd"} {
+		req, err := http.NewRequest(http.MethodGet, readyz, nil)
+		require.NoError(t, err)
+		req.Header.Set("Authorization", "Bearer "+token)
+		resp, err := http.DefaultClient.Do(req)
+		require.NoError(t, err)
+		body, _ := io.ReadAll(resp.Body)
+		require.NoError(t, resp.Body.Close())
+		assert.Contains(t, string(body), want)
+	}
+}
+
+func TestTheManifestAgreesWithTheCode(t *testing.T) {
+	type probe struct {
+		Period   int                   `yaml:"periodSeconds"`
+		Timeout  int                   `yaml:"timeoutSeconds"`
+		Failures int                   `yaml:"failureThreshold"`
+		Get      struct{ Path string } `yaml:"httpGet"`
+	}
+	type pod struct {
+		Termination int `yaml:"terminationGracePeriodSeconds"`
+		Containers  []struct {
+			Readiness probe `yaml:"readinessProbe"`
+			Liveness  probe `yaml:"livenessProbe"`
+			Startup   probe `yaml:"startupProbe"`
+		}
+	}
+	var deployment struct {
+		Spec struct{ Template struct{ Spec pod } }
+	}
+	text, err := os.ReadFile("deploy.yaml")
+	require.NoError(t, err)
+	require.NoError(t, yaml.Unmarshal(text, &deployment))
+	spec := deployment.Spec.Template.Spec
+	c := spec.Containers[0]
+
+	assert.Equal(t, "/readyz /livez /startupz", c.Readiness.Get.Path+" "+c.Liveness.Get.Path+" "+c.Startup.Get.Path)
+	notice := time.Duration(c.Readiness.Failures*c.Readiness.Period+c.Readiness.Timeout) * time.Second
+	assert.GreaterOrEqual(t, drainConfig.Delay, notice)
+	assert.Less(t, drainConfig.Timeout, time.Duration(spec.Termination)*time.Second)
+	assert.Contains(t, string(text), fmt.Sprintf("traffic stops %v to %v into an outage", etcdGrace, 5*time.Second+etcdGrace+2*3*time.Second+notice))
+}

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"context"
+	"crypto/subtle"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+
+	"github.com/health/health"
+	"github.com/health/health/drain"
+	"github.com/health/health/grpchealth"
+	"github.com/health/health/kvstore"
+	"github.com/health/health/promhealth"
+)
+
+// deploy.yaml explains these.
+const etcdGrace = 30 * time.Second
+
+var drainConfig = drain.Config{Delay: 5 * time.Second, Quiet: 2 * time.Second, Timeout: 25 * time.Second}
+
+// serve runs the service until ctx ends, and then drains it.
+func serve(ctx context.Context, opts options) error {
+	reg := health.New(health.Config{ShowErrors: func(req *http.Request) bool {
+		given := req.Header.Get("Authorization")
+		return opts.token != "" && subtle.ConstantTimeCompare([]byte(given), []byte("Bearer "+opts.token)) == 1
+	}})
+	defer reg.Close()
+	if len(opts.etcd) > 0 {
+		// The registry logs an outage once; the client would log each failed read.
+		client, err := clientv3.New(kvstore.Tune(clientv3.Config{Endpoints: opts.etcd, Logger: zap.NewNop()}))
+		if err != nil {
+			return err
+		}
+		defer client.Close()
+		if err := reg.Register(health.Check{Name: "etcd", Checker: kvstore.New(client, kvstore.Config{}), Grace: etcdGrace}); err != nil {
+			return err
+		}
+	}
+
+	drainer, err := drain.New(reg, drainConfig)
+	if err != nil {
+		return err
+	}
+	httpServer := &http.Server{Handler: drainer.Wrap(routes(reg)), ReadHeaderTimeout: 10 * time.Second}
+	grpcServer, err := newGRPCServer(reg, drainer)
+	if err != nil {
+		return err
+	}
+	defer grpcServer.Stop()
+
+	httpListener, err := net.Listen("tcp", opts.httpAddr)
+	if err != nil {
+		return err
+	}
+	defer httpListener.Close()
+	grpcListener, err := net.Listen("tcp", opts.grpcAddr)
+	if err != nil {
+		return err
+	}
+	reg.Start()
+	failed := make(chan error, 2)
+	go func() { failed <- httpServer.Serve(httpListener) }()
+	go func() { failed <- grpcServer.Serve(grpcListener) }()
+	slog.Info("serving", "http", httpListener.Addr(), "grpc", grpcListener.Addr())
+
+	select {
+	case <-ctx.Done():
+	case err = <-failed:
+	}
+	return errors.Join(err, drainer.Shutdown(httpServer, drain.ServerFunc(func(context.Context) error {
+		grpcServer.GracefulStop() // if time runs out, the deferred Stop ends it
+		return nil
+	})))
+}
+
+func routes(reg *health.Registry) http.Handler {
+	metrics := prometheus.NewRegistry()
+	metrics.MustRegister(promhealth.New(reg), collectors.NewGoCollector())
+
+	mux := http.NewServeMux()
+	reg.Mount(mux)
+	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
+	mux.HandleFunc("/{$}", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "hello\n") })
+	return mux
+}
+
+func newGRPCServer(reg *health.Registry, drainer *drain.Drainer) (*grpc.Server, error) {
+	service, err := grpchealth.NewServer(reg, grpchealth.ServerConfig{})
+	if err != nil {
+		return nil, err
+	}
+	server := grpc.NewServer(grpc.UnaryInterceptor(func(ctx context.Context, req any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+		if !strings.HasPrefix(info.FullMethod, "/grpc.health.v1.Health/") {
+			drainer.Touch() // a real request: callers have not left yet
+		}
+		return next(ctx, req)
+	}))
+	healthpb.RegisterHealthServer(server, service)
+	return server, nil
+}
