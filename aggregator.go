@@ -93,5 +93,6 @@ func (r *Registry) unlock() {
 	if len(r.watchers) > 0 {
 		r.deliver(verdict, moved)
 	}
+	r.tend()
 	r.mu.Unlock()
 }

@@ -34,7 +34,7 @@ type entry struct {
 	called       uint64 // the attempt that the latest call was made for
 	began, due   time.Time
 	waitingSince time.Time
-	timer        *time.Timer
+	place        int                // in the schedule; zero if it is not there
 	cancel       context.CancelFunc // non-nil while a call is in the checker
 	refreshes    []refreshTicket
 }

@@ -8,7 +8,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
-	"strings"
+	"sort"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -55,6 +55,7 @@ type Registry struct {
 	phase    phase
 	pausedAt time.Time       // zero unless paused
 	base     context.Context // of every attempt
+	schedule schedule
 	holding  tally
 	watchers map[*watcher]struct{}
 	changed  chan struct{} // closed when the verdict or phase changes; nil if nobody waits
@@ -71,6 +72,7 @@ func New(cfg Config) *Registry {
 		showErrors: cfg.ShowErrors,
 		log:        logQueue{logger: cfg.Logger},
 		base:       context.Background(),
+		schedule:   schedule{epoch: time.Now()},
 		checks:     map[string]*entry{},
 		byEnvKey:   map[string]*entry{},
 		watchers:   map[*watcher]struct{}{},
@@ -222,7 +224,14 @@ func (r *Registry) Close() {
 func (r *Registry) inOrder() []*entry {
 	if r.sorted == nil {
 		r.sorted = slices.AppendSeq(make([]*entry, 0, len(r.checks)), maps.Values(r.checks))
-		slices.SortFunc(r.sorted, func(a, b *entry) int { return strings.Compare(a.Name, b.Name) })
+		sort.Sort(byName(r.sorted))
 	}
 	return r.sorted
 }
+
+// byName is for sort.Sort; the generic sort would add 20 KiB to every program.
+type byName []*entry
+
+func (s byName) Len() int           { return len(s) }
+func (s byName) Less(i, j int) bool { return s[i].Name < s[j].Name }
+func (s byName) Swap(i, j int)      { s[i], s[j] = s[j], s[i] }

@@ -3,17 +3,14 @@ package health
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
-	"runtime"
 	"runtime/debug"
 	"time"
 
 	"github.com/health/health/internal/grace"
 )
 
-// This file schedules attempts. Each check has one timer and no goroutine of
-// its own. Whatever wakes it, advance looks at the clock and does what is due,
-// so a timer that fires late, early or twice does no harm.
+// This file makes attempts. Whenever an entry is woken, advance looks at the
+// clock and does what is due, so waking late, early or twice does no harm.
 //
 // An attempt and a call are different things: an attempt ends at its timeout,
 // while its call may stay in the checker for ever.
@@ -27,28 +24,14 @@ type call struct {
 // runNow makes an attempt due for each running entry that has none under way.
 // The caller holds the lock.
 func runNow(entries []*entry, now time.Time) {
-	var launch []*entry
 	for _, e := range entries {
 		if e.source != nil {
 			e.readSource(now)
-		} else if e.running() && !e.attempting {
+		} else if !e.attempting {
 			e.due = now
-			launch = append(launch, e)
+			e.reschedule()
 		}
 	}
-	if len(launch) == 0 {
-		return
-	}
-	go func() {
-		for i, e := range launch {
-			go e.wake()
-			// Let quick checks finish, so that a large batch reuses a few
-			// goroutines instead of holding one each.
-			if i%128 == 127 {
-				runtime.Gosched()
-			}
-		}
-	}()
 }
 
 // running reports whether the entry is to be given attempts.
@@ -60,22 +43,8 @@ func (e *entry) active() bool {
 	return e.reg.phase.begun && !e.retired && e.Mode != Off && !finished
 }
 
-// wake runs on a goroutine of its own, which it lends to the checker.
-func (e *entry) wake() {
-	e.reg.mu.Lock()
-	c := e.advance(time.Now())
-	e.reg.unlock()
-	if c.ctx != nil {
-		e.invoke(c)
-	}
-}
-
 // advance does what is due, and returns the call to make, if any.
 func (e *entry) advance(now time.Time) (c call) {
-	if !e.running() {
-		e.halt()
-		return c
-	}
 	e.expire(now)
 	if !e.attempting && !now.Before(e.due) {
 		if e.source != nil {
@@ -88,7 +57,7 @@ func (e *entry) advance(now time.Time) (c call) {
 		c.seq, e.called = e.seq, e.seq
 		c.ctx, e.cancel = context.WithDeadline(e.reg.base, e.deadline())
 	}
-	e.setTimer(now)
+	e.reschedule()
 	return c
 }
 
@@ -125,7 +94,7 @@ func (e *entry) dropAttempt() {
 func (e *entry) endAttempt(got reading, now time.Time) {
 	e.attempting = false
 	e.record(got, now)
-	e.due = now.Add(jitter(e.pause(now)))
+	e.due = e.reg.schedule.after(now, e.pause(now))
 	if e.settleRefreshes(e.seq) {
 		e.due = now
 	}
@@ -146,33 +115,26 @@ func (e *entry) pause(now time.Time) time.Duration {
 	}
 }
 
-// jitter only ever shortens a pause, so that the stated bounds hold.
-func jitter(d time.Duration) time.Duration {
-	return max(d-rand.N(d/10+1), min(d, minRetry))
-}
-
-func (e *entry) setTimer(now time.Time) {
+// reschedule sets when the entry is next woken.
+func (e *entry) reschedule() {
+	if !e.running() {
+		e.halt()
+		return
+	}
 	next := e.due
-	if e.attempting {
+	if e.attempting && e.cancel != nil {
 		next = e.deadline()
 	}
 	if e.undecided() && e.state.Ends.Before(next) {
 		next = e.state.Ends
 	}
-	if e.timer == nil {
-		e.timer = time.AfterFunc(next.Sub(now), e.wake)
-	} else {
-		e.timer.Reset(next.Sub(now))
-	}
+	e.reg.schedule.wakeAt(e, next)
 }
 
-// halt stops the entry's attempt and timer.
+// halt ends the entry's attempt, and takes it out of the schedule.
 func (e *entry) halt() {
 	e.dropAttempt()
-	if e.timer != nil {
-		e.timer.Stop()
-		e.timer = nil
-	}
+	e.reg.schedule.remove(e)
 	e.abandonRefreshes()
 }
 
@@ -185,11 +147,11 @@ func (e *entry) retire() {
 	}
 }
 
-// invoke calls the checker, without the lock. The result is handed over in a
-// deferred call, which alone also runs after a panic or runtime.Goexit.
-func (e *entry) invoke(c call) {
+// invoke calls the checker, without the lock, and reports whether it returned.
+// The result is handed over in a deferred call, which alone also runs after a
+// panic or runtime.Goexit.
+func (e *entry) invoke(c call) (returned bool) {
 	var got reading
-	returned := false
 	defer func() {
 		var stack []byte
 		if !returned {
@@ -198,11 +160,12 @@ func (e *entry) invoke(c call) {
 		e.finish(c, got, stack)
 	}()
 	got = readingOf(e.Checker.Check(c.ctx))
-	returned = true
+	e.reg.schedule.free.Add(1)
+	return true
 }
 
-// finish records a call's result unless its attempt is over, and lets an
-// attempt that was waiting for the call go ahead.
+// finish records a call's result unless its attempt is over. An attempt that was
+// waiting for the call is still due, and goes ahead next.
 func (e *entry) finish(c call, got reading, stack []byte) {
 	e.reg.mu.Lock()
 	defer e.reg.unlock()
@@ -219,9 +182,7 @@ func (e *entry) finish(c call, got reading, stack []byte) {
 		e.stackLogged = true
 		e.reg.log.panicked(e.Name, got.err, stack)
 	}
-	if next := e.advance(now); next.ctx != nil {
-		go e.invoke(next)
-	}
+	e.reschedule()
 }
 
 func panicError(recovered any) error { // any: what recover returns

@@ -25,7 +25,7 @@ func (e *entry) readSource(now time.Time) {
 	clock := e.reg.graceClock(now)
 	e.beginAttempt(now)
 	e.endAttempt(e.source.read(e.reg.base, clock), now)
-	e.advance(now)
+	e.reschedule()
 }
 
 // subscribers are the entries that a source tells of its changes.
