@@ -36,11 +36,12 @@ type entry struct {
 	waitingSince time.Time
 	place        int                // in the schedule; zero if it is not there
 	cancel       context.CancelFunc // non-nil while a call is in the checker
+	base         context.Context    // of every attempt
 	refreshes    []refreshTicket
 }
 
 func newEntry(r *Registry, c Check, heldByFlag bool) *entry {
-	e := &entry{Check: c, reg: r, envKey: envKey(c.Name), heldByFlag: heldByFlag, awaited: true}
+	e := &entry{Check: c, reg: r, envKey: envKey(c.Name), heldByFlag: heldByFlag, awaited: true, base: context.Background()}
 	// Match the concrete type: a checker that merely embeds a Gate may have a
 	// Check method of its own, and must be called.
 	switch source := c.Checker.(type) {

@@ -2,13 +2,12 @@ package health
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"log/slog"
 	"maps"
 	"net/http"
 	"slices"
-	"sort"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -53,8 +52,7 @@ type Registry struct {
 	byEnvKey map[string]*entry
 	sorted   []*entry // checks in name order; nil when out of date
 	phase    phase
-	pausedAt time.Time       // zero unless paused
-	base     context.Context // of every attempt
+	pausedAt time.Time // zero unless paused
 	schedule schedule
 	holding  tally
 	watchers map[*watcher]struct{}
@@ -71,7 +69,6 @@ func New(cfg Config) *Registry {
 		env:        newEnvironment(cfg.EnvPrefix, cfg.Env),
 		showErrors: cfg.ShowErrors,
 		log:        logQueue{logger: cfg.Logger},
-		base:       context.Background(),
 		schedule:   schedule{epoch: time.Now()},
 		checks:     map[string]*entry{},
 		byEnvKey:   map[string]*entry{},
@@ -224,14 +221,7 @@ func (r *Registry) Close() {
 func (r *Registry) inOrder() []*entry {
 	if r.sorted == nil {
 		r.sorted = slices.AppendSeq(make([]*entry, 0, len(r.checks)), maps.Values(r.checks))
-		sort.Sort(byName(r.sorted))
+		slices.SortFunc(r.sorted, func(a, b *entry) int { return strings.Compare(a.Name, b.Name) })
 	}
 	return r.sorted
 }
-
-// byName is for sort.Sort; the generic sort would add 20 KiB to every program.
-type byName []*entry
-
-func (s byName) Len() int           { return len(s) }
-func (s byName) Less(i, j int) bool { return s[i].Name < s[j].Name }
-func (s byName) Swap(i, j int)      { s[i], s[j] = s[j], s[i] }

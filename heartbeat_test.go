@@ -85,6 +85,9 @@ func TestPausedTimeIsNoSilence(t *testing.T) {
 			r.Pause()
 			elapse(time.Hour)
 			r.Resume()
+			r.Pause() // before an attempt could begin
+			elapse(time.Second)
+			r.Resume()
 			r.refresh()
 			require.NoError(t, r.Err(0))
 		}

@@ -9,38 +9,38 @@ import (
 // written by hand because reflection would cost many times all the rest.
 func (a *answer) appendJSON(b []byte, status Status) []byte {
 	var scratch [256]byte
-	b = append(append(append(b, `{"status":"`...), status.String()...), '"')
+	b = put(b, `{"status":"`, status.String(), `"`)
 	if len(a.obstacles) > 0 {
-		b = appendJSONString(append(b, `,"output":`...), []byte(oneLine(a.obstacles)))
+		b = appendJSONString(put(b, `,"output":`), []byte(oneLine(a.obstacles)))
 	}
 	if len(a.unmatched) > 0 {
-		b = append(appendJSONString(append(b, `,"notes":[`...), a.appendUnmatched(scratch[:0])), ']')
+		b = append(appendJSONString(put(b, `,"notes":[`), a.appendUnmatched(scratch[:0])), ']')
 	}
-	b = append(b, `,"checks":{`...)
+	b = put(b, `,"checks":{`)
 	opening := `"`
 	for i := range a.findings {
 		f := &a.findings[i]
 		if f.excluded {
 			continue
 		}
-		b = append(append(b, opening...), f.Name...) // a valid name needs no escaping
+		b = put(b, opening, f.Name) // a valid name needs no escaping
 		opening = `,"`
-		b = append(append(b, `":[{"status":"`...), f.jsonStatus().String()...)
-		b = append(append(append(b, `","mode":"`...), f.Mode.String()...), '"')
+		b = put(b, `":[{"status":"`, f.jsonStatus().String())
+		b = put(b, `","mode":"`, f.Mode.String(), `"`)
 		if !f.LastRun.IsZero() {
-			b = appendJSONTime(append(b, `,"time":`...), f.LastRun)
-			b = strconv.AppendInt(append(b, `,"observedValue":`...), f.Duration.Milliseconds(), 10)
-			b = append(b, `,"observedUnit":"ms"`...)
+			b = appendJSONTime(put(b, `,"time":`), f.LastRun)
+			b = strconv.AppendInt(put(b, `,"observedValue":`), f.Duration.Milliseconds(), 10)
+			b = put(b, `,"observedUnit":"ms"`)
 		}
 		if !f.GraceEnds.IsZero() {
-			b = appendJSONTime(append(b, `,"graceEnds":`...), f.GraceEnds)
+			b = appendJSONTime(put(b, `,"graceEnds":`), f.GraceEnds)
 		}
 		if f.needsWords() {
-			b = appendJSONString(append(b, `,"output":`...), a.appendDetail(scratch[:0], f))
+			b = appendJSONString(put(b, `,"output":`), a.appendDetail(scratch[:0], f))
 		}
-		b = append(b, "}]"...)
+		b = put(b, "}]")
 	}
-	return append(b, "}}\n"...)
+	return put(b, "}}\n")
 }
 
 // jsonStatus fits a finding to the format, which has no "pending".

@@ -35,9 +35,8 @@ func (r *Registry) Resume() {
 		return
 	}
 	now := time.Now()
-	pause := span{r.pausedAt, now}
+	pause := span{from: r.pausedAt, to: now}
 	r.pausedAt = time.Time{}
-	r.base = context.WithValue(context.Background(), lastPauseKey{}, pause)
 	r.log.note(slog.LevelInfo, "health checks resumed", slog.Duration("paused_for", now.Sub(pause.from)))
 	for _, e := range r.inOrder() {
 		e.resume(pause)
@@ -49,6 +48,12 @@ func (e *entry) resume(pause span) {
 	before := e.state
 	e.state = before.Delay(pause.to.Sub(pause.from))
 	e.waitingSince = pause.to
+	unseen := pause
+	if last, ok := e.base.Value(lastPauseKey{}).(span); ok && e.attempts == last.attempts {
+		unseen.from = last.from // the checker may not have heard of that one yet
+	}
+	unseen.attempts = e.attempts
+	e.base = context.WithValue(context.Background(), lastPauseKey{}, unseen)
 	if e.Probes == Startup && !e.awaited {
 		e.state, e.err, e.since = grace.State{}, nil, pause.to // its one result is void
 	}
@@ -71,7 +76,11 @@ func (r *Registry) graceClock(now time.Time) time.Time {
 	return now
 }
 
-type span struct{ from, to time.Time }
+// A span is a pause.
+type span struct {
+	from, to time.Time
+	attempts uint64 // that the check had ended by then
+}
 
 // The last pause travels in each attempt's context, so that it reaches a
 // Heartbeat even through a checker that wraps it.

@@ -55,7 +55,7 @@ func (e *entry) advance(now time.Time) (c call) {
 	}
 	if e.attempting && e.cancel == nil {
 		c.seq, e.called = e.seq, e.seq
-		c.ctx, e.cancel = context.WithDeadline(e.reg.base, e.deadline())
+		c.ctx, e.cancel = context.WithDeadline(e.base, e.deadline())
 	}
 	e.reschedule()
 	return c

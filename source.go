@@ -24,7 +24,7 @@ func (e *entry) readSource(now time.Time) {
 	}
 	clock := e.reg.graceClock(now)
 	e.beginAttempt(now)
-	e.endAttempt(e.source.read(e.reg.base, clock), now)
+	e.endAttempt(e.source.read(e.base, clock), now)
 	e.reschedule()
 }
 

@@ -14,9 +14,7 @@ const maxShownError = 1 << 10
 func (a *answer) appendText(b []byte, status Status) []byte {
 	for _, err := range a.obstacles {
 		// The brackets keep this apart from any check's name.
-		b = append(b, "[-](life cycle) failed: "...)
-		b = append(b, err.Error()...)
-		b = append(b, '\n')
+		b = put(b, "[-](life cycle) failed: ", err.Error(), "\n")
 	}
 	for i := range a.findings {
 		f := &a.findings[i]
@@ -33,20 +31,20 @@ func (a *answer) appendText(b []byte, status Status) []byte {
 		case f.Status == Pending:
 			word = " pending: "
 		}
-		b = append(append(append(b, mark...), f.Name...), word...)
+		b = put(b, mark, f.Name, word)
 		if f.needsWords() {
 			b = a.appendDetail(b, f)
 		}
 		b = append(b, '\n')
 	}
 	if len(a.unmatched) > 0 {
-		b = append(a.appendUnmatched(append(b, "warn: "...)), '\n')
+		b = append(a.appendUnmatched(put(b, "warn: ")), '\n')
 	}
-	b = append(b, a.route...)
+	b = put(b, a.route)
 	if status == Fail {
-		return append(b, " check failed\n"...)
+		return put(b, " check failed\n")
 	}
-	return append(b, " check passed\n"...)
+	return put(b, " check passed\n")
 }
 
 func (f *finding) needsWords() bool { return !f.excluded && (f.blocks || f.Status != Pass) }
@@ -56,48 +54,55 @@ func (f *finding) needsWords() bool { return !f.excluded && (f.blocks || f.Statu
 func (a *answer) appendDetail(b []byte, f *finding) []byte {
 	switch {
 	case f.Mode == Off:
-		return append(b, "never runs"...)
+		return put(b, "never runs")
 	case f.Err == nil, f.blocks && f.Status == Warn: // the latter: a Startup check, after Resume
-		return append(b, ErrPending.Error()...)
+		return put(b, ErrPending.Error())
 	case f.blocks:
 	case !f.GraceEnds.IsZero():
 		if f.Mode == Observe {
-			b = append(b, "only observed; "...)
+			b = put(b, "only observed; ")
 		}
-		b = append(b, "failing, tolerated by grace until "...)
+		b = put(b, "failing, tolerated by grace until ")
 		b = f.GraceEnds.UTC().AppendFormat(b, time.RFC3339)
-		b = append(b, " ("...)
-		b = append(b, max(time.Until(f.GraceEnds), 0).Round(100*time.Millisecond).String()...)
-		b = append(b, " left): "...)
+		b = put(b, " (", max(time.Until(f.GraceEnds), 0).Round(100*time.Millisecond).String(), " left): ")
 	case f.Status == Warn:
-		b = append(b, "degraded: "...)
+		b = put(b, "degraded: ")
 	case f.flag != "":
-		b = append(append(append(b, "failing, but only observed until "...), f.flag...), " is on: "...)
+		b = put(b, "failing, but only observed until ", f.flag, " is on: ")
 	case f.Mode == Observe:
-		b = append(b, "failing, but only observed until its mode is enforce: "...)
+		b = put(b, "failing, but only observed until its mode is enforce: ")
 	case a.route == "startupz":
-		b = append(b, "failing, but startup is over for good: "...)
+		b = put(b, "failing, but startup is over for good: ")
 	default:
-		b = append(b, "failing, but liveness is not judged before startup ends or once shutdown begins: "...)
+		b = put(b, "failing, but liveness is not judged before startup ends or once shutdown begins: ")
 	}
 	if f.missing > 0 {
-		b = append(b, "recovering, "...)
-		b = strconv.AppendInt(b, int64(f.missing), 10)
-		b = append(b, " more to pass, after: "...)
+		b = put(b, "recovering, ", strconv.Itoa(f.missing), " more to pass, after: ")
 	}
 	if !a.showErrors {
-		return append(b, "reason withheld"...)
+		return put(b, "reason withheld")
 	}
-	return append(b, errorText(f.Err, maxShownError)...)
+	return put(b, errorText(f.Err, maxShownError))
 }
 
 func (a *answer) appendUnmatched(b []byte) []byte {
-	b = append(b, "some health checks cannot be excluded: no matches for "...)
+	b = put(b, "some health checks cannot be excluded: no matches for ")
 	for i, name := range a.unmatched {
 		if i > 0 {
 			b = append(b, ',')
 		}
-		b = append(b, safetext.Quote(name)...)
+		b = put(b, safetext.Quote(name))
+	}
+	return b
+}
+
+// put appends the parts. Inlined at each use, it would add kilobytes to every
+// program for no measurable gain.
+//
+//go:noinline
+func put(b []byte, parts ...string) []byte {
+	for _, part := range parts {
+		b = append(b, part...)
 	}
 	return b
 }

@@ -41,7 +41,7 @@ const (
 
 	// MeshAuto probes even ready pods. If none passes and every failure could be
 	// a mesh's (502, 503, no answer), it probes Config.Service, and if that
-	// passes, acts as MeshOn from then on.
+	// passes while the pods go on failing, acts as MeshOn from then on.
 	MeshAuto
 )
 
@@ -84,7 +84,8 @@ type Set struct {
 	meshLike   int                // pods whose last failure could be a mesh's
 	service    *target            // nil unless it is probed or in use
 	viaService bool
-	lastErr    error // of any probe
+	suspicion  uint64 // odd while the Service has passed once, and pods get a last chance
+	lastErr    error  // of any probe
 	prober
 }
 
@@ -94,6 +95,7 @@ type target struct {
 	addr                     string
 	ready, admitted, dropped bool
 	meshLike                 bool
+	probedIn                 uint64 // the set's suspicion when its probe began
 	stop                     func() // ends its probe, or the wait for the next
 }
 
@@ -230,10 +232,21 @@ func (s *Set) setMeshLike(t *target, is bool) {
 
 // record acts on the result of a probe.
 func (s *Set) record(t *target, err error, meshLike bool) {
+	suspected := s.suspicion%2 == 1
+	if suspected && (t == s.service && err != nil || t != s.service && (err == nil || !meshLike)) {
+		s.suspicion++
+	}
 	switch {
 	case err != nil:
 		s.lastErr = err
-		s.setMeshLike(t, meshLike && t != s.service)
+		s.setMeshLike(t, meshLike && t != s.service && t.probedIn == s.suspicion)
+	case t == s.service && !s.viaService && !suspected:
+		// The pods may have recovered just now too. Keeping to the Service is for
+		// good, so they must all fail once more first.
+		s.suspicion++
+		for _, pod := range s.pods {
+			s.setMeshLike(pod, false)
+		}
 	case t == s.service:
 		s.viaService = true
 		for _, pod := range s.pods {
@@ -259,9 +272,9 @@ func (s *Set) Check(context.Context) error {
 	case usable > 0:
 		return nil
 	case listed == 0 || lastErr == nil:
-		return fmt.Errorf("no backend may get traffic: %d are being probed", listed)
+		return fmt.Errorf("none of %d backends may get traffic yet", listed)
 	default:
-		return fmt.Errorf("no backend may get traffic: %d are being probed; the last failure: %w", listed, lastErr)
+		return fmt.Errorf("none of %d backends may get traffic yet; the last probe to fail: %w", listed, lastErr)
 	}
 }
 

@@ -179,6 +179,23 @@ func TestMeshAuto(t *testing.T) {
 	}
 }
 
+func TestPodsThatRecoverWithTheServiceAreNoMesh(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var up atomic.Bool
+		r := newRig(t, backends.Config{Mesh: backends.MeshAuto, Probe: func(_ context.Context, addr string) error {
+			if addr == service {
+				up.Store(true)
+			}
+			if !up.Load() {
+				return errRefused
+			}
+			return nil
+		}})
+		r.update(list(a, b))
+		assert.Equal(t, list(a, b), r.after(time.Second))
+	})
+}
+
 func TestALateResultForARemovedAddressIsIgnored(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var calls atomic.Int32

@@ -32,7 +32,7 @@ func (s *Set) startProbes() {
 				continue
 			}
 			ctx, cancel := context.WithTimeout(context.Background(), s.cfg.Timeout)
-			t.stop = cancel
+			t.stop, t.probedIn = cancel, s.suspicion
 			s.running++
 			go s.probe(ctx, t)
 		}

@@ -16,6 +16,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -39,7 +40,8 @@ type Config struct {
 
 	// IsProbe tells the requests that do not restart the quiet period. Nil means
 	// those from the kubelet, and those for /readyz, /livez, /startupz, /healthz,
-	// /metrics, /witness or /v2/health, or a path below them.
+	// /metrics or /witness, a path below them, or a health route of package
+	// inference.
 	IsProbe func(*http.Request) bool
 }
 
@@ -96,7 +98,8 @@ func isProbe(req *http.Request) bool {
 			return true
 		}
 	}
-	return strings.HasPrefix(req.UserAgent(), "kube-probe/")
+	modelProbe := strings.HasPrefix(req.URL.Path, "/v2/models/") && strings.HasSuffix(req.URL.Path, "/ready")
+	return modelProbe || strings.HasPrefix(req.UserAgent(), "kube-probe/")
 }
 
 // Wrap returns a handler that lets the drainer see next's requests. During
@@ -152,31 +155,33 @@ func (d *Drainer) Shutdown(servers ...Server) error {
 	return d.stop(ctx, servers)
 }
 
+// stop shuts the servers down together.
 func (d *Drainer) stop(ctx context.Context, servers []Server) error {
-	results := make([]chan error, len(servers))
+	errs := make([]error, len(servers))
+	var wg sync.WaitGroup
 	for i, s := range servers {
-		results[i] = make(chan error, 1)
-		go func() { results[i] <- s.Shutdown(ctx) }()
-	}
-	var errs []error
-	for i, s := range servers {
-		var err error
-		select {
-		case err = <-results[i]:
-		case <-ctx.Done():
-			if err = ctx.Err(); len(results[i]) > 0 { // it had stopped in time
-				err = <-results[i]
+		wg.Go(func() {
+			if err := d.stopOne(ctx, s); err != nil {
+				errs[i] = fmt.Errorf("drain: server %d: %w", i+1, err)
 			}
-		}
-		if err != nil && ctx.Err() != nil {
-			if closer, ok := s.(io.Closer); ok {
-				_ = closer.Close() // the timeout is what to report
-			}
-			err = fmt.Errorf("still busy after %v: %w", d.cfg.Timeout, err)
-		}
-		if err != nil {
-			errs = append(errs, fmt.Errorf("drain: server %d: %w", i+1, err))
-		}
+		})
 	}
+	wg.Wait()
 	return errors.Join(errs...)
+}
+
+func (d *Drainer) stopOne(ctx context.Context, s Server) error {
+	result := make(chan error, 1)
+	go func() { result <- s.Shutdown(ctx) }()
+	select {
+	case err := <-result:
+		if err == nil || ctx.Err() == nil {
+			return err
+		}
+	case <-ctx.Done():
+	}
+	if closer, ok := s.(io.Closer); ok {
+		go closer.Close() //nolint:errcheck // it may block too, and the timeout is what to report
+	}
+	return fmt.Errorf("still busy after %v: %w", d.cfg.Timeout, ctx.Err())
 }

@@ -57,6 +57,7 @@ func TestRequestsRestartTheQuietPeriodAndProbesDoNot(t *testing.T) {
 		{drain.Config{}, "/", "", 60, 20 * time.Second},
 		{drain.Config{}, "/readyz/db", "", 60, 7 * time.Second},
 		{drain.Config{}, "/", "kube-probe/1.37", 60, 7 * time.Second},
+		{drain.Config{}, "/v2/models/iris/ready", "", 60, 7 * time.Second},
 		{mine, "/ping", "", 60, 7 * time.Second},
 	} {
 		synctest.Test(t, func(t *testing.T) {
@@ -100,8 +101,8 @@ func TestTheDeadlineHoldsAndEveryFailureIsNamed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d, _ := newDrainer(t, drain.Config{})
 		start := time.Now()
-		err := d.Shutdown(drain.ServerFunc(func(context.Context) error { return errors.New("broken") }), make(stuckServer), new(http.Server))
-		assert.EqualError(t, err, "drain: server 1: broken\ndrain: server 2: still busy after 25s: context deadline exceeded")
+		err := d.Shutdown(make(stuckServer), drain.ServerFunc(func(context.Context) error { return errors.New("broken") }), new(http.Server))
+		assert.EqualError(t, err, "drain: server 1: still busy after 25s: context deadline exceeded\ndrain: server 2: broken")
 		assert.Equal(t, 25*time.Second, time.Since(start))
 		assert.ErrorContains(t, d.Shutdown(), "already been called")
 	})

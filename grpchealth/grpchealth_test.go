@@ -104,8 +104,11 @@ func TestCheckAndListFollowTheRegistry(t *testing.T) {
 		return names
 	}
 	assert.ElementsMatch(t, []string{"", "readiness", "liveness", "startup", "Orders", "All"}, serving())
-	r.search.Shut(nil)
+	r.search.Shut(health.ErrClosed) // another registry's, not ours
 	assert.ElementsMatch(t, []string{"liveness", "startup", "Orders"}, serving())
+	require.NoError(t, r.reg.Register(health.Check{Name: "boot", Checker: new(health.Gate), Probes: health.Startup}))
+	assert.ElementsMatch(t, []string{"liveness", "startup"}, serving())
+	r.reg.Unregister("boot")
 	r.db.Shut(nil)
 	assert.ElementsMatch(t, []string{"liveness", "startup"}, serving())
 	r.db.Open()

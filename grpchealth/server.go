@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/health/health"
+	"github.com/health/health/internal/lifecycle"
 	"github.com/health/health/internal/safetext"
 )
 
@@ -65,19 +66,26 @@ type server struct {
 }
 
 func (s *server) allPass(checks []string) bool {
-	if err := s.reg.Err(health.Readiness); err != nil {
-		leaving := errors.Is(err, health.ErrDraining) || errors.Is(err, health.ErrClosed)
-		if leaving || len(checks) == 0 || !s.reg.IsStarted() || !s.reg.IsLive() {
-			return false
-		}
+	if !s.reg.IsReady() && (len(checks) == 0 || s.unfit()) {
+		return false
 	}
 	for _, name := range checks {
-		res, ok := s.reg.Result(name)
-		if !ok || res.Mode == health.Enforce && res.Status != health.Pass && res.Status != health.Warn {
+		if res, ok := s.reg.Result(name); !ok || holdsBack(res) {
 			return false
 		}
 	}
 	return true
+}
+
+// unfit reports whether the reason for being unready applies to every service.
+func (s *server) unfit() bool {
+	starting := func(res health.Result) bool { return res.Probes == health.Startup && holdsBack(res) }
+	return !s.reg.IsStarted() || !s.reg.IsLive() || lifecycle.Leaving(s.reg) ||
+		slices.ContainsFunc(s.reg.Report(health.Startup).Checks, starting) // as after Resume
+}
+
+func holdsBack(res health.Result) bool {
+	return res.Mode == health.Enforce && res.Status != health.Pass && res.Status != health.Warn
 }
 
 func (s *server) answer(service string) *healthpb.HealthCheckResponse {
@@ -108,7 +116,7 @@ func (s *server) List(context.Context, *healthpb.HealthListRequest) (*healthpb.H
 func (s *server) Watch(req *healthpb.HealthCheckRequest, stream healthpb.Health_WatchServer) error {
 	closed := status.Error(codes.Unavailable, "the server is shutting down")
 	// A client that got a message before the error would call again without a pause.
-	if errors.Is(s.reg.Err(health.Readiness), health.ErrClosed) {
+	if lifecycle.Closed(s.reg) {
 		return closed
 	}
 	var last *healthpb.HealthCheckResponse

@@ -102,6 +102,26 @@ func TestHeadersAndCredentialsAreSentButNeverShown(t *testing.T) {
 	assert.NotContains(t, c.Check(t.Context()).Error(), "secret")
 }
 
+func TestAMalformedRedirectIsNotRepeated(t *testing.T) {
+	server := serve(t, func(w http.ResponseWriter, req *http.Request) {
+		w.Header().Set("Location", "/%zz?"+req.URL.RawQuery)
+		w.WriteHeader(http.StatusFound)
+	})
+	assert.EqualError(t, httpprobe.New(server.URL+"?secret", httpprobe.Config{}).Check(t.Context()),
+		"GET "+server.URL+": a redirect's Location is malformed")
+}
+
+func TestAnInjectedTransportThatOffersHTTP2SpeaksIt(t *testing.T) {
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	server.EnableHTTP2 = true
+	server.StartTLS()
+	defer server.Close()
+	transport := new(http.Transport)
+	transport.CloseIdleConnections() // any use sets HTTP/2 up
+	transport.TLSClientConfig.RootCAs = server.Client().Transport.(*http.Transport).TLSClientConfig.RootCAs
+	assert.NoError(t, httpprobe.New(server.URL, httpprobe.Config{Client: &http.Client{Transport: transport}}).Check(t.Context()))
+}
+
 func TestMistakesAreInvalid(t *testing.T) {
 	for _, url := range []string{"", "app:8080/ping", "/ping", "ftp://app", "http://", "http://app:0", "http://app:99999", "http://u:secret@app:x", "http://u:secret%@app"} {
 		err := httpprobe.New(url, httpprobe.Config{}).Validate()

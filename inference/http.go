@@ -2,13 +2,13 @@ package inference
 
 import (
 	"encoding/json"
-	"errors"
 	"net/http"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/health/health"
+	"github.com/health/health/internal/lifecycle"
 	"github.com/health/health/internal/safetext"
 )
 
@@ -38,6 +38,8 @@ func (s *Server) Guard(next http.Handler) http.Handler {
 			return
 		}
 		switch found := s.resolve(path); {
+		case !found.known && path == "stats": // Triton's, for all models
+			next.ServeHTTP(w, req)
 		case !found.known:
 			refuseUnknown(w, path)
 		case !found.ready:
@@ -53,8 +55,9 @@ func (s *Server) Guard(next http.Handler) http.Handler {
 func (s *Server) serveHealth(w http.ResponseWriter, req *http.Request) bool {
 	path, inModels := strings.CutPrefix(req.URL.Path, "/v2/models/")
 	target, asksReady := strings.CutSuffix(path, "/ready")
+	asksReady = inModels && asksReady && !s.isOnlyAName(path, target)
 	live := req.URL.Path == "/v2/health/live"
-	if !live && req.URL.Path != "/v2/health/ready" && (!inModels || !asksReady) {
+	if !live && req.URL.Path != "/v2/health/ready" && !asksReady {
 		return false
 	}
 	switch {
@@ -73,16 +76,10 @@ func (s *Server) serveHealth(w http.ResponseWriter, req *http.Request) bool {
 			refuseUnknown(w, target)
 			break
 		}
-		ok := found.ready && !s.leaving()
+		ok := found.ready && !lifecycle.Leaving(s.reg) // for a balancer that probes one model
 		respond(w, code(ok), body{Name: found.Name, Ready: &ok})
 	}
 	return true
-}
-
-// leaving lets a balancer that probes one model see the server drain.
-func (s *Server) leaving() bool {
-	err := s.reg.Err(health.Readiness)
-	return errors.Is(err, health.ErrDraining) || errors.Is(err, health.ErrClosed)
 }
 
 type lookup struct {
@@ -93,7 +90,7 @@ type lookup struct {
 // resolve finds the model in what follows /v2/models/. tritonclient does not
 // escape the slashes in a name, so only the known names can say where one ends.
 func (s *Server) resolve(path string) lookup {
-	if target, ok := strings.CutSuffix(path, "/infer"); ok {
+	if target, ok := strings.CutSuffix(path, "/infer"); ok && !s.isOnlyAName(path, target) {
 		return s.find(target)
 	}
 	// Metadata, or the route of an extension: take the longest name.
@@ -103,6 +100,12 @@ func (s *Server) resolve(path string) lookup {
 		}
 	}
 	return lookup{}
+}
+
+// isOnlyAName reports whether a path that seems to end in an action is in fact
+// the name of a model, such as "team/ready".
+func (s *Server) isOnlyAName(path, withoutAction string) bool {
+	return !s.find(withoutAction).known && s.find(path).known
 }
 
 // find looks up "name" or "name/versions/version".
@@ -126,7 +129,7 @@ func (s *Server) find(target string) lookup {
 
 func (s *Server) isReady(m *model) bool {
 	res, _ := s.reg.Result(m.check)
-	return res.Status == health.Pass || res.Status == health.Warn
+	return m.loaded && (res.Mode == health.Off || res.Status == health.Pass || res.Status == health.Warn)
 }
 
 type body struct {

@@ -96,7 +96,7 @@ func TestWithoutModelsItIsReadyOnlyIfAsked(t *testing.T) {
 
 func TestRoutes(t *testing.T) {
 	v1, v2 := inference.Model{Name: "iris", Version: "1"}, inference.Model{Name: "iris", Version: "2"}
-	s, reg := start(t, inference.Config{Models: []inference.Model{v1, v2, {Name: "slow"}}, RetryAfter: 1500 * time.Millisecond})
+	s, reg := start(t, inference.Config{Models: []inference.Model{v1, v2, {Name: "slow"}, {Name: "team/ready"}}, RetryAfter: 1500 * time.Millisecond})
 	require.NoError(t, s.Loaded(v1))
 	h := s.Guard(app)
 	for request, want := range map[string]string{
@@ -117,6 +117,8 @@ func TestRoutes(t *testing.T) {
 		"GET /v2/models/iris/versions/3":        "404",
 		"POST /v2/models/slow/generate":         "503",
 		"GET /v2/models/":                       "404",
+		"GET /v2/models/stats":                  "200 app",
+		"GET /v2/models/team/ready":             `503 {"error"`,
 		"GET /v2":                               "200 app",
 	} {
 		method, target, _ := strings.Cut(request, " ")
@@ -177,4 +179,15 @@ func TestMistakesChangeNothing(t *testing.T) {
 	reg.Close()
 	assert.ErrorIs(t, s.Declare(iris), health.ErrClosed)
 	assert.Contains(t, call(s, "GET", "/v2/models/iris/ready"), "404")
+}
+
+func TestAModelWhoseCheckIsOffStillServes(t *testing.T) {
+	reg := health.New(health.Config{Env: map[string]string{"HEALTH_MODEL_IRIS_MODE": "off"}})
+	defer reg.Close()
+	s, err := inference.New(reg, inference.Config{Models: []inference.Model{iris}})
+	require.NoError(t, err)
+	reg.Start()
+	assert.Contains(t, call(s.Guard(app), "POST", "/v2/models/iris/infer"), "503")
+	require.NoError(t, s.Loaded(iris))
+	assert.Equal(t, "200 app", call(s.Guard(app), "POST", "/v2/models/iris/infer"))
 }

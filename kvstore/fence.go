@@ -37,13 +37,16 @@ func (f *Feed) Check(ctx context.Context) error {
 			}
 		})
 	}
-	if err := f.await(ctx, fence); err != nil {
+	status, _ := f.status.get(ctx, f.client, defaultStatusInterval)
+	err = f.await(ctx, fence)
+	if !progressOvertakes(status.GetVersion()) {
 		return err
 	}
-	if status, _ := f.status.get(ctx, f.client, defaultStatusInterval); progressOvertakes(status.GetVersion()) {
-		return health.Degraded(fmt.Errorf("%w: it is %s; upgrade to 3.4.31, 3.5.13 or later", ErrOldServer, status.Version))
+	old := fmt.Errorf("%w: it is %s; upgrade to 3.4.31, 3.5.13 or later", ErrOldServer, status.Version)
+	if err != nil {
+		return fmt.Errorf("%w; %w", err, old)
 	}
-	return nil
+	return health.Degraded(old)
 }
 
 // revision returns the cluster's revision.

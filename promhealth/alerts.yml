@@ -24,7 +24,7 @@ groups:
           summary: 'Check {{ $labels.check }} on {{ $labels.instance }} would fail its probe if it were enforced.'
 
       - alert: HealthCheckFlapping
-        expr: changes(health_check_status{status="pass"}[15m]) >= 6
+        expr: max without (status) (changes(health_check_status[15m])) >= 6
         labels:
           severity: warning
         annotations:

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -34,6 +35,10 @@ func New(base *http.Client, follow func(next *http.Request, via []*http.Request)
 		c.own = &http.Transport{MaxResponseHeaderBytes: 64 << 10}
 	case *http.Transport:
 		c.own = t.Clone()
+		// A clone may offer HTTP/2, as the original does, without speaking it.
+		if tls := c.own.TLSClientConfig; tls != nil && slices.Contains(tls.NextProtos, "h2") {
+			c.own.ForceAttemptHTTP2 = true
+		}
 	}
 	if c.own != nil {
 		c.own.DisableKeepAlives = true
@@ -76,6 +81,9 @@ func (c *Client) Get(ctx context.Context, target string, header http.Header, lim
 		}
 		if wrapper, ok := errors.AsType[*url.Error](err); ok {
 			err = wrapper.Err
+		}
+		if strings.HasPrefix(err.Error(), "failed to parse Location") { // which may echo the query
+			err = errors.New("a redirect's Location is malformed")
 		}
 		return 0, nil, err
 	}

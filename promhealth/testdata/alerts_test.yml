@@ -40,13 +40,13 @@ tests:
   - name: flapping
     interval: 1m
     input_series:
-      - {series: 'health_check_status{instance="a",check="flaps",status="pass"}', values: 1 0 1 0 1 0 1+0x20}
+      - {series: 'health_check_status{instance="a",check="flaps",status="fail"}', values: 1 0 1 0 1 0 1+0x20}
       - {series: 'health_check_status{instance="a",check="one-outage",status="pass"}', values: 1 0+0x4 1+0x20}
     alert_rule_test:
       - {alertname: HealthCheckFlapping, eval_time: 5m}
       - alertname: HealthCheckFlapping
         eval_time: 6m
         exp_alerts:
-          - exp_labels: {severity: warning, instance: a, check: flaps, status: pass}
+          - exp_labels: {severity: warning, instance: a, check: flaps}
             exp_annotations: {summary: 'Check flaps on a has changed status 6 times in 15 minutes.'}
       - {alertname: HealthCheckFlapping, eval_time: 25m}

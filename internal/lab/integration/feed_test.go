@@ -231,4 +231,6 @@ func TestAnOldServerIsNamed(t *testing.T) {
 	awaitResult(t, c, kvstore.ErrOldServer)
 	assert.ErrorContains(t, attempt(c), "it is 3.4.16")
 	assert.True(t, health.IsDegraded(attempt(c)))
+	c.stop()
+	requireStale(t, c, client, "too old")
 }
