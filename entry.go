@@ -93,19 +93,22 @@ func (e *entry) record(got reading, now time.Time) {
 		e.reg.announce(e, false)
 	}
 	if changed {
-		e.reg.log.statusChanged(e, e.reg.passing(), now)
+		e.reg.log.statusChanged(e, e.reg.passing())
 	}
 }
 
-func (e *entry) result() Result {
-	state := e.state
+func (e *entry) result() (res Result) {
+	e.fill(&res)
+	return res
+}
+
+// fill writes in place, since copying a Result is most of a survey's cost.
+func (e *entry) fill(res *Result) {
+	res.Name, res.Status, res.Err = e.Name, Status(e.state.Status), e.err
+	res.Probes, res.Mode, res.Grace = e.Probes, e.Mode, e.Grace
+	res.Since, res.GraceEnds, res.LastRun, res.LastPass = e.since, e.state.Ends, e.lastRun, e.lastPass
+	res.Duration, res.Attempts, res.Failures = e.duration, e.attempts, e.failures
 	if e.reg.paused() {
-		state = state.Delay(time.Since(e.reg.pausedAt))
-	}
-	return Result{
-		Name: e.Name, Status: Status(e.state.Status), Err: e.err,
-		Probes: e.Probes, Mode: e.Mode, Grace: e.Grace,
-		Since: e.since, GraceEnds: state.Ends, LastRun: e.lastRun, LastPass: e.lastPass,
-		Duration: e.duration, Attempts: e.attempts, Failures: e.failures,
+		res.GraceEnds = e.state.Delay(time.Since(e.reg.pausedAt)).Ends
 	}
 }

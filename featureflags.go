@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"iter"
+	"log/slog"
 	"maps"
 	"os"
 	"slices"
@@ -97,60 +97,48 @@ func (env environment) apply(c Check) (_ Check, heldByFlag bool, errs []error) {
 	return c, heldByFlag && env.vars[stem+"_MODE"] == "", errs
 }
 
-// names yields every variable that bears on an entry.
-func (env environment) names(e *entry) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for _, o := range overrides {
-			if !yield(env.prefix + e.envKey + o.suffix) {
-				return
-			}
-		}
-		if e.Flag != "" {
-			yield(e.Flag)
-		}
+// names returns every variable that bears on an entry.
+func (env environment) names(e *entry) []string {
+	names := make([]string, 0, len(overrides)+1)
+	for _, o := range overrides {
+		names = append(names, env.prefix+e.envKey+o.suffix)
 	}
+	if e.Flag != "" {
+		names = append(names, e.Flag)
+	}
+	return names
 }
 
-// settings yields those that are in force, with their values.
-func (env environment) settings(e *entry) iter.Seq2[string, string] {
-	return func(yield func(string, string) bool) {
-		for name := range env.names(e) {
-			if name == e.Flag && env.vars[env.prefix+e.envKey+"_MODE"] != "" {
-				continue // overruled
-			}
-			if value, ok := env.vars[name]; ok && !yield(name, envvalue.Clean(value)) {
-				return
-			}
-		}
+// inForce returns the value of one of them, unless it is unset or overruled.
+func (env environment) inForce(e *entry, name string) string {
+	value, ok := env.vars[name]
+	if !ok || name == e.Flag && env.vars[env.prefix+e.envKey+"_MODE"] != "" {
+		return ""
 	}
+	return envvalue.Clean(value)
 }
 
-// A stray is a variable under the prefix that no check reads.
-type stray struct{ name, nearest string }
-
-func (env environment) strays(entries []*entry) []stray {
-	suspects := map[string]bool{}
-	prefix := strings.ToUpper(env.prefix)
+// warnOfStrays logs each variable under the prefix that no entry reads.
+func (env environment) warnOfStrays(entries []*entry, log *logQueue) {
+	var suspects, known []string
 	for name, value := range env.vars {
-		if strings.HasPrefix(strings.ToUpper(name), prefix) && !envvalue.FromKubernetes(name, value) {
-			suspects[name] = true
+		if strings.HasPrefix(strings.ToUpper(name), strings.ToUpper(env.prefix)) && !envvalue.FromKubernetes(name, value) {
+			suspects = append(suspects, name)
 		}
 	}
 	if len(suspects) == 0 {
-		return nil
+		return
 	}
-	var known []string
 	for _, e := range entries {
-		for name := range env.names(e) {
-			known = append(known, name)
-			delete(suspects, name)
+		known = append(known, env.names(e)...)
+	}
+	slices.Sort(suspects)
+	for _, name := range suspects {
+		if !slices.Contains(known, name) {
+			log.note(slog.LevelWarn, "health variable matches no check registered so far", nil,
+				"variable", name, "nearest", cmp.Or(envvalue.Nearest(strings.ToUpper(name), known), "(none)"))
 		}
 	}
-	var strays []stray
-	for _, name := range slices.Sorted(maps.Keys(suspects)) {
-		strays = append(strays, stray{name, envvalue.Nearest(strings.ToUpper(name), known)})
-	}
-	return strays
 }
 
 // reserve claims an entry's name and variables, or says who has them. The

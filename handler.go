@@ -3,8 +3,7 @@ package health
 import (
 	"errors"
 	"net/http"
-	"slices"
-	"strings"
+	"sort"
 	"sync"
 
 	"github.com/health/health/internal/safetext"
@@ -130,10 +129,8 @@ var errStarting = errors.New("not started: an excluded check has yet to pass onc
 
 func (a *answer) exclude(names []string) {
 	for _, name := range names {
-		i, found := slices.BinarySearchFunc(a.findings, name, func(f finding, name string) int {
-			return strings.Compare(f.Name, name)
-		})
-		if found {
+		i := sort.Search(len(a.findings), func(i int) bool { return a.findings[i].Name >= name })
+		if i < len(a.findings) && a.findings[i].Name == name {
 			f := &a.findings[i]
 			f.excluded = true
 			if a.starting && f.unstarted { // it is still a condition of having started

@@ -1,10 +1,8 @@
 package health
 
 import (
-	"cmp"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -112,7 +110,10 @@ func (r *Registry) Register(checks ...Check) error {
 	}
 	r.unlock()
 
-	all := multierror.Append(nil, r.env.err)
+	all := new(multierror.Error)
+	if r.env.err != nil {
+		all.Errors = append(all.Errors, r.env.err)
+	}
 	for i, errs := range problems {
 		for _, err := range errs {
 			all.Errors = append(all.Errors, fmt.Errorf("check %s: %w", safetext.Quote(checks[i].Name), err))
@@ -170,19 +171,16 @@ func (r *Registry) Start() {
 	entries := r.inOrder()
 	r.begin(entries, time.Now())
 	r.unlock()
-
-	for _, stray := range r.env.strays(entries) {
-		r.log.note(slog.LevelWarn, "health variable matches no check registered so far",
-			slog.String("variable", stray.name), slog.String("nearest", cmp.Or(stray.nearest, "(none)")))
-	}
+	r.env.warnOfStrays(entries, &r.log)
 }
 
 func (r *Registry) begin(entries []*entry, now time.Time) {
 	for _, e := range entries {
 		e.waitingSince = now
-		for name, value := range r.env.settings(e) {
-			r.log.note(slog.LevelInfo, "health variable in force",
-				slog.String("check", e.Name), slog.String("variable", name), slog.String("value", value))
+		for _, name := range r.env.names(e) {
+			if value := r.env.inForce(e, name); value != "" {
+				r.log.note(slog.LevelInfo, "health variable in force", nil, "check", e.Name, "variable", name, "value", value)
+			}
 		}
 	}
 	runNow(entries, now)
@@ -195,7 +193,7 @@ func (r *Registry) Drain() {
 	defer r.unlock()
 	if !r.phase.draining && !r.phase.closed {
 		r.phase.draining = true
-		r.log.note(slog.LevelInfo, "health draining: readiness is off for good")
+		r.log.note(slog.LevelInfo, "health draining: readiness is off for good", nil)
 	}
 }
 
@@ -220,7 +218,10 @@ func (r *Registry) Close() {
 // written again.
 func (r *Registry) inOrder() []*entry {
 	if r.sorted == nil {
-		r.sorted = slices.AppendSeq(make([]*entry, 0, len(r.checks)), maps.Values(r.checks))
+		r.sorted = make([]*entry, 0, len(r.checks))
+		for _, e := range r.checks {
+			r.sorted = append(r.sorted, e)
+		}
 		slices.SortFunc(r.sorted, func(a, b *entry) int { return strings.Compare(a.Name, b.Name) })
 	}
 	return r.sorted

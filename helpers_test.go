@@ -71,7 +71,8 @@ func (r *rig) status(name string) health.Status { return r.result(name).Status }
 
 // do sends a request; header holds pairs of name and value.
 func (r *rig) do(method, target string, header ...string) *httptest.ResponseRecorder {
-	req := httptest.NewRequest(method, target, nil)
+	req, err := http.NewRequest(method, target, nil)
+	require.NoError(r.t, err)
 	for i := 0; i < len(header); i += 2 {
 		req.Header.Add(header[i], header[i+1])
 	}

@@ -36,44 +36,29 @@ type logLine struct {
 	at    time.Time
 	level slog.Level
 	msg   string
-	attrs []slog.Attr
+	attrs []any // keys and values, as slog takes them
 	err   error // turned into text by the writer: Error is user code
 }
 
-func (q *logQueue) note(level slog.Level, msg string, attrs ...slog.Attr) {
-	q.add(&logLine{at: time.Now(), level: level, msg: msg, attrs: attrs})
-}
-
-func (q *logQueue) statusChanged(e *entry, verdict Probe, now time.Time) {
-	line := &logLine{at: now, level: slog.LevelWarn, err: e.err, attrs: []slog.Attr{
-		slog.String("check", e.Name),
-		slog.String("status", Status(e.state.Status).String()),
-		slog.String("mode", e.Mode.String()),
-		slog.Bool("ready", verdict&Readiness != 0),
-		slog.Bool("live", verdict&Liveness != 0),
-	}}
+func (q *logQueue) statusChanged(e *entry, verdict Probe) {
+	level, msg := slog.LevelWarn, "health check degraded"
+	attrs := []any{
+		"check", e.Name, "status", Status(e.state.Status).String(), "mode", e.Mode.String(),
+		"ready", verdict&Readiness != 0, "live", verdict&Liveness != 0,
+	}
 	switch {
 	case e.state.InWindow():
-		line.msg = "health check failing, within grace"
-		line.attrs = append(line.attrs, slog.Duration("grace_left", e.Grace))
+		msg, attrs = "health check failing, within grace", append(attrs, "grace_left", e.Grace)
 	case e.state.Status == grace.Fail:
-		line.msg = "health check failed"
-		line.attrs = append(line.attrs, slog.Duration("grace_left", 0))
+		msg, attrs = "health check failed", append(attrs, "grace_left", time.Duration(0))
 		// Waiting for a dependency at boot is normal; losing it is not.
 		if e.Mode == Enforce && (e.state.Earned || e.Probes&Liveness != 0) {
-			line.level = slog.LevelError
+			level = slog.LevelError
 		}
-	case e.state.Status == grace.Warn:
-		line.msg = "health check degraded"
-	default:
-		line.msg, line.level = "health check passing", slog.LevelInfo
+	case e.state.Status == grace.Pass:
+		level, msg = slog.LevelInfo, "health check passing"
 	}
-	q.add(line)
-}
-
-func (q *logQueue) panicked(name string, err error, stack []byte) {
-	q.add(&logLine{at: time.Now(), level: slog.LevelError, msg: "health checker panicked", err: err,
-		attrs: []slog.Attr{slog.String("check", name), slog.String("stack", string(stack))}})
+	q.note(level, msg, e.err, attrs...)
 }
 
 // makeRoom lets the backlog hold a change of all checks at once.
@@ -83,7 +68,8 @@ func (q *logQueue) makeRoom(checks int) {
 	q.room = max(q.room, checks*logBacklogPerCheck)
 }
 
-func (q *logQueue) add(line *logLine) {
+// note queues a record. err may be nil.
+func (q *logQueue) note(level slog.Level, msg string, err error, attrs ...any) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if len(q.backlog) >= logBacklog+q.room {
@@ -91,7 +77,7 @@ func (q *logQueue) add(line *logLine) {
 		return
 	}
 	q.reportDrops()
-	q.backlog = append(q.backlog, line)
+	q.backlog = append(q.backlog, &logLine{time.Now(), level, msg, attrs, err})
 	if q.idle == nil {
 		q.idle = make(chan struct{})
 		go q.write()
@@ -102,7 +88,7 @@ func (q *logQueue) add(line *logLine) {
 func (q *logQueue) reportDrops() {
 	if q.dropped > 0 {
 		q.backlog = append(q.backlog, &logLine{at: time.Now(), level: slog.LevelWarn,
-			msg: "health log records dropped: the handler is too slow", attrs: []slog.Attr{slog.Int("dropped", q.dropped)}})
+			msg: "health log records dropped: the handler is too slow", attrs: []any{"dropped", q.dropped}})
 		q.dropped = 0
 	}
 }
@@ -139,9 +125,9 @@ func (q *logQueue) write() {
 			continue
 		}
 		record := slog.NewRecord(line.at, line.level, line.msg, 0)
-		record.AddAttrs(line.attrs...)
+		record.Add(line.attrs...)
 		if line.err != nil {
-			record.AddAttrs(slog.String("error", errorText(line.err, maxLoggedError)))
+			record.Add("error", errorText(line.err, maxLoggedError))
 		}
 		_ = handler.Handle(ctx, record) // there is nowhere to report a broken log
 	}

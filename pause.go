@@ -23,7 +23,7 @@ func (r *Registry) Pause() {
 	for _, e := range r.checks {
 		e.halt()
 	}
-	r.log.note(slog.LevelInfo, "health checks paused")
+	r.log.note(slog.LevelInfo, "health checks paused", nil)
 }
 
 // Resume ends a pause, and runs every check at once. Startup checks must pass
@@ -37,7 +37,7 @@ func (r *Registry) Resume() {
 	now := time.Now()
 	pause := span{from: r.pausedAt, to: now}
 	r.pausedAt = time.Time{}
-	r.log.note(slog.LevelInfo, "health checks resumed", slog.Duration("paused_for", now.Sub(pause.from)))
+	r.log.note(slog.LevelInfo, "health checks resumed", nil, "paused_for", now.Sub(pause.from))
 	for _, e := range r.inOrder() {
 		e.resume(pause)
 	}

@@ -130,15 +130,18 @@ type finding struct {
 	missing   int    // passes still needed, in an outage that has seen some
 }
 
-func (e *entry) finding(blocks bool) finding {
-	f := finding{Result: e.result(), blocks: blocks, unstarted: e.holds&Startup != 0}
+// add appends a finding. The spare capacity of s.findings is all zero.
+func (s *survey) add(e *entry, blocks bool) {
+	s.findings = slices.Grow(s.findings, 1)[:len(s.findings)+1]
+	f := &s.findings[len(s.findings)-1]
+	e.fill(&f.Result)
+	f.blocks, f.unstarted = blocks, e.holds&Startup != 0
 	if e.heldByFlag {
 		f.flag = e.Flag
 	}
 	if e.state.Streak > 0 {
 		f.missing = e.SuccessThreshold - e.state.Streak
 	}
-	return f
 }
 
 func (f *finding) explain() error {
@@ -179,7 +182,7 @@ func (r *Registry) survey(p Probe, s *survey) {
 	s.findings = slices.Grow(s.findings, len(r.checks))
 	for _, e := range r.inOrder() {
 		if blocks := e.holds&blocking != 0; blocks || e.Probes&p != 0 {
-			s.findings = append(s.findings, e.finding(blocks))
+			s.add(e, blocks)
 		}
 	}
 }
@@ -196,7 +199,7 @@ func (r *Registry) surveyOne(p Probe, name string, s *survey) bool {
 	if p == Readiness && r.phase.closed { // its last result will never be renewed
 		s.obstacles = append(s.obstacles, ErrClosed)
 	}
-	s.findings = append(s.findings, e.finding(e.unmet()&p != 0))
+	s.add(e, e.unmet()&p != 0)
 	return true
 }
 

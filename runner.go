@@ -3,6 +3,7 @@ package health
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"runtime/debug"
 	"time"
 
@@ -180,7 +181,7 @@ func (e *entry) finish(c call, got reading, stack []byte) {
 	}
 	if stack != nil && !e.stackLogged && !e.retired {
 		e.stackLogged = true
-		e.reg.log.panicked(e.Name, got.err, stack)
+		e.reg.log.note(slog.LevelError, "health checker panicked", got.err, "check", e.Name, "stack", string(stack))
 	}
 	e.reschedule()
 }

@@ -3,7 +3,6 @@ package health
 import (
 	"context"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 )
@@ -52,9 +51,9 @@ func (s *subscribers) unsubscribe(e *entry) {
 // notify returns once every verdict shows the source's latest state.
 func (s *subscribers) notify() {
 	s.mu.Lock()
-	entries := slices.Collect(maps.Keys(s.entries))
+	entries := maps.Clone(s.entries)
 	s.mu.Unlock()
-	for _, e := range entries {
+	for e := range entries {
 		e.reg.mu.Lock()
 		e.readSource(time.Now())
 		e.reg.unlock()

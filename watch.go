@@ -78,7 +78,7 @@ func (w *watcher) change(res Result, added bool) {
 		return
 	}
 	if listed {
-		w.event.Removed = unlist(w, w.event.Removed, old.index, func(name string) string { return name })
+		w.unlist(res.Name)
 	}
 	w.slots[res.Name] = slot{index: len(w.event.Changed), unseen: added && !listed}
 	w.event.Changed = append(w.event.Changed, res)
@@ -87,7 +87,7 @@ func (w *watcher) change(res Result, added bool) {
 func (w *watcher) remove(name string) {
 	old, listed := w.slots[name]
 	if listed {
-		w.event.Changed = unlist(w, w.event.Changed, old.index, func(res Result) string { return res.Name })
+		w.unlist(name)
 	}
 	// A check that came and went unseen leaves no trace, or the backlog would
 	// grow without bound.
@@ -97,14 +97,23 @@ func (w *watcher) remove(name string) {
 	}
 }
 
-// unlist removes list[i] in constant time, by moving the last item there.
-func unlist[T Result | string](w *watcher, list []T, i int, name func(T) string) []T {
-	gone, last := list[i], list[len(list)-1]
-	moved := w.slots[name(last)]
-	moved.index = i
-	list[i], w.slots[name(last)] = last, moved
-	delete(w.slots, name(gone))
-	return list[:len(list)-1]
+// unlist takes a name out of the event in constant time, by moving the last of
+// its list into its place.
+func (w *watcher) unlist(name string) {
+	hole, ev := w.slots[name], &w.event
+	var moved string
+	if hole.removed {
+		last := len(ev.Removed) - 1
+		moved = ev.Removed[last]
+		ev.Removed[hole.index], ev.Removed = moved, ev.Removed[:last]
+	} else {
+		last := len(ev.Changed) - 1
+		moved = ev.Changed[last].Name
+		ev.Changed[hole.index], ev.Changed = ev.Changed[last], ev.Changed[:last]
+	}
+	hole.unseen = w.slots[moved].unseen
+	w.slots[moved] = hole
+	delete(w.slots, name)
 }
 
 func (r *Registry) announce(e *entry, added bool) {
