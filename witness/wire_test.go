@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -160,4 +161,30 @@ func TestTokenOverTLS(t *testing.T) {
 	}
 	assert.NoError(t, with("right"))
 	assert.ErrorContains(t, with("wrong"), "status 401")
+}
+
+func FuzzReply(f *testing.F) {
+	f.Add(reply("a", "pass", 0, true))
+	f.Add(reply("a", "fail", math.MaxInt64, true))
+	f.Add(reply("a", "pass", math.MaxInt64, true))
+	f.Add(`{"version":1,"name":"\n","ageNanos":null}`)
+	f.Add(`null`)
+	f.Fuzz(func(t *testing.T, text string) {
+		synctest.Test(t, func(t *testing.T) {
+			err := verdict(t, true, body(200, text))
+			require.ErrorIs(t, err, errDown)
+			require.Less(t, len(err.Error()), 200)
+			if health.IsDegraded(err) {
+				return
+			}
+			// Only a well-formed, fresh pass from our own service may remove a replica.
+			var got struct {
+				Version, AgeNanos int64
+				Name, ID, Result  string
+			}
+			require.NoError(t, json.Unmarshal([]byte(text), &got))
+			require.Equal(t, "1 app pass", fmt.Sprint(got.Version, " ", got.Name, " ", got.Result))
+			require.True(t, got.ID != "" && got.AgeNanos >= 0 && got.AgeNanos < int64(10*time.Second))
+		})
+	})
 }
