@@ -34,6 +34,7 @@ func TestStatusFollowsResults(t *testing.T) {
 		{"the first pass needs no streak", strict, "-+", "FP"},
 		{"a streak ends an outage in the window", strict, "+-+++", "PWWWP"},
 		{"a broken streak keeps the window running", strict, "+-++-", "PWWWF"},
+		{"a failure in the window restarts the streak", strict, "+-+-+++", "PWWWWWP"},
 		{"passes past the window do not fail", strict, "+---+++", "PWWWWWP"},
 		{"flapping stays failed", strict, "+!++-++-+++", "PFFFFFFFFFP"},
 		{"unearned grace stays pending", unearned, "----+-", "???FPW"},
