@@ -1,0 +1,211 @@
+//go:build linux
+
+// Package soak runs a service through random faults on a real cluster:
+//
+//	go test ./internal/lab/soak -v -timeout 0 -soak 10m
+package soak
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+
+	"github.com/health/health/internal/lab"
+	"github.com/health/health/kvstore"
+)
+
+var (
+	length = flag.Duration("soak", 0, "how long to soak; zero means no soak")
+	seed   = flag.Uint64("seed", 1, "seed for the faults")
+)
+
+const either = 0
+
+type soak struct {
+	t       *testing.T
+	rng     *rand.Rand
+	cluster *lab.Cluster
+	link    lab.Link
+	service *lab.Process
+	url     string
+
+	// What /readyz must say. A new pointer marks a new period, and an answer is
+	// judged only if it was asked and given within one.
+	want   atomic.Pointer[int]
+	judged atomic.Int64
+}
+
+func (s *soak) expect(code int) { s.want.Store(&code) }
+
+// last lets a fault that has been staged go on for d.
+func (s *soak) last(d time.Duration) {
+	lab.Hold(s.t, d, "every answer is right", func() bool { return !s.t.Failed() })
+}
+
+func (s *soak) heal() { require.NoError(s.t, s.link.Heal()) }
+
+func (s *soak) blip(cut func()) {
+	cut()
+	s.last(time.Duration(s.rng.Int64N(int64(grace / 2)))) // the rest is for reconnecting
+	s.heal()
+}
+
+func (s *soak) outage(cut, heal func()) {
+	began := time.Now()
+	timer := time.AfterFunc(grace-interval, func() { s.expect(either) })
+	defer timer.Stop()
+	cut()
+	s.last(interval + grace + 2*timeout - time.Since(began) + time.Second/2) // the half: for the fault to take hold
+	s.expect(503)
+	s.last(2 * time.Second)
+	s.expect(either)
+	heal()
+}
+
+func (s *soak) freeze(meanwhile func()) {
+	require.NoError(s.t, s.service.Signal(syscall.SIGSTOP))
+	meanwhile()
+	s.last(grace + 3*time.Second)
+	require.NoError(s.t, s.service.Signal(syscall.SIGCONT))
+}
+
+func (s *soak) faults() map[string]func() {
+	restart := func(members ...int) func() { return func() { require.NoError(s.t, s.cluster.Start(members...)) } }
+	return map[string]func(){
+		"short refusal":   func() { s.blip(s.link.Refuse) },
+		"short blackhole": func() { s.blip(s.link.Blackhole) },
+		"one endpoint":    func() { s.blip(s.link[s.rng.IntN(3)].Blackhole) },
+		"long refusal":    func() { s.outage(s.link.Refuse, s.heal) },
+		"long blackhole":  func() { s.outage(s.link.Blackhole, s.heal) },
+		"quorum lost":     func() { s.outage(func() { s.cluster.Stop(0, 1) }, restart(0, 1)) },
+		"leader dies": func() {
+			leader := s.cluster.Leader()
+			s.cluster.Stop(leader)
+			s.last(grace + time.Second)
+			restart(leader)()
+		},
+		"member partitioned": func() {
+			member := s.rng.IntN(3)
+			s.cluster.Isolate(member)
+			s.last(grace + 2*timeout)
+			s.cluster.Rejoin(member)
+		},
+		"frozen": func() { s.freeze(func() {}) },
+		"frozen in a window": func() {
+			s.link.Blackhole()
+			lab.Await(s.t, "the window opens", s.says("tolerated by grace"))
+			s.freeze(s.heal)
+		},
+	}
+}
+
+func (s *soak) says(text string) func() bool {
+	return func() bool { _, body := lab.Get(s.url + "/readyz?verbose"); return strings.Contains(body, text) }
+}
+
+func (s *soak) settle() {
+	lab.Await(s.t, "all checks pass", s.says("[+]etcd ok\n[+]routes ok\nreadyz check passed"))
+	s.expect(200)
+	lab.Await(s.t, "there is a leader", func() bool { return s.cluster.Leader() >= 0 })
+	s.last(3 * time.Second) // for every connection to come back
+}
+
+func (s *soak) probe(ctx context.Context) {
+	for tick := time.Tick(10 * time.Millisecond); ctx.Err() == nil && !s.t.Failed(); <-tick {
+		want := s.want.Load()
+		code, body := lab.Get(s.url + "/readyz")
+		if want == s.want.Load() && *want != either {
+			assert.Equal(s.t, *want, code, body)
+			s.judged.Add(1)
+		}
+		code, body = lab.Get(s.url + "/livez")
+		assert.Equal(s.t, 200, code, body)
+	}
+}
+
+// usage returns goroutines, descriptors and KiB of heap: the least of some
+// samples, which leaves out what requests under way are using.
+func (s *soak) usage() (least [3]int) {
+	for i := range 10 {
+		var u [3]int
+		_, body := lab.Get(s.url + "/usage")
+		_, err := fmt.Sscan(body, &u[0], &u[1], &u[2])
+		require.NoError(s.t, err)
+		for j := range u {
+			if i == 0 || u[j] < least[j] {
+				least[j] = u[j]
+			}
+		}
+	}
+	return least
+}
+
+func TestSoak(t *testing.T) {
+	if *length == 0 {
+		t.Skip("runs only when asked, with -soak 10m")
+	}
+	s := &soak{t: t, rng: rand.New(rand.NewPCG(*seed, 0))}
+	var err error
+	s.cluster, err = lab.StartCluster(lab.Options{Members: 3})
+	require.NoError(t, err)
+	defer s.cluster.Close()
+	s.link, err = lab.NewLink(s.cluster.Endpoints())
+	require.NoError(t, err)
+	defer s.link.Close()
+	addr, cmd := lab.Addr(t), exec.Command(os.Args[0])
+	cmd.Env = append(os.Environ(), "SOAK_ADDR="+addr, "SOAK_ETCD="+strings.Join(s.link.Addrs(), " "))
+	s.service, s.url = lab.Run(t, cmd), "http://"+addr
+	writer, err := clientv3.New(kvstore.Tune(clientv3.Config{Endpoints: s.cluster.Endpoints(), Logger: zap.NewNop()}))
+	require.NoError(t, err)
+	defer writer.Close()
+	s.settle()
+
+	ctx, stop := context.WithCancel(t.Context())
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer stop()
+	defer s.service.Signal(syscall.SIGCONT) //nolint:errcheck // only matters after a failure
+	for range 4 {
+		wg.Go(func() { s.probe(ctx) })
+	}
+	wg.Go(func() {
+		for tick := time.Tick(200 * time.Millisecond); ctx.Err() == nil; <-tick {
+			ctx, cancel := context.WithTimeout(ctx, time.Second)
+			_, _ = writer.Put(ctx, []string{"/routes/a", "/elsewhere"}[rand.N(2)], "x") // fails without a quorum
+			cancel()
+		}
+	})
+
+	first, faults, count := s.usage(), s.faults(), 0
+	last, names := first, slices.Sorted(maps.Keys(faults))
+	for end := time.Now().Add(*length); time.Now().Before(end); count++ {
+		if count%len(names) == 0 { // each kind comes up once in a round
+			s.rng.Shuffle(len(names), func(i, j int) { names[i], names[j] = names[j], names[i] })
+		}
+		name := names[count%len(names)]
+		faults[name]()
+		s.settle()
+		last = s.usage()
+		t.Logf("%-20s goroutines, descriptors, heap KiB: %v", name, last)
+	}
+	t.Logf("%d faults, %d answers judged; usage from %v to %v", count, s.judged.Load(), first, last)
+	assert.LessOrEqual(t, last[0], first[0]+10, "goroutines")
+	assert.LessOrEqual(t, last[1], first[1]+4, "descriptors")
+	assert.LessOrEqual(t, last[2], first[2]+1024, "heap")
+}
