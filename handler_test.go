@@ -127,12 +127,12 @@ func TestCodesAndHeaders(t *testing.T) {
 
 func TestTheLifeCycleHasItsOwnLinesAndCannotBeExcluded(t *testing.T) {
 	r := newRig(t, health.Config{})
-	assert.Equal(t, "[-](life cycle) failed: registry not started\nreadyz check failed\n", r.body("/readyz"))
-	assert.Equal(t, 503, r.code("/readyz?exclude=(life+cycle)"))
+	assert.Equal(t, "[-]life cycle failed: registry not started\nreadyz check failed\n", r.body("/readyz"))
+	assert.Equal(t, 503, r.code("/readyz?exclude=life+cycle"))
 	r.Start()
 	r.Drain()
-	assert.Equal(t, "[-](life cycle) failed: registry draining\nreadyz check failed\n", r.body("/readyz"))
-	assert.Equal(t, 503, r.code("/readyz?exclude=(life+cycle)&exclude=draining"))
+	assert.Equal(t, "[-]life cycle failed: registry draining\nreadyz check failed\n", r.body("/readyz"))
+	assert.Equal(t, 503, r.code("/readyz?exclude=life+cycle&exclude=draining"))
 }
 
 func TestErrorTextIsWithheldUnlessAllowed(t *testing.T) {
@@ -244,7 +244,7 @@ func TestAProberThatHangsUpChangesNothing(t *testing.T) {
 func TestExcludingAStartupCheckDoesNotMakeAReplicaReady(t *testing.T) {
 	r := newRig(t, health.Config{}, health.Check{Name: "boot", Checker: new(health.Gate), Probes: health.Startup})
 	r.Start()
-	assert.Equal(t, `[-](life cycle) failed: not started: an excluded check has yet to pass once
+	assert.Equal(t, `[-]life cycle failed: not started: an excluded check has yet to pass once
 [+]boot excluded: ok
 readyz check failed
 `, r.body("/readyz?exclude=boot"))

@@ -13,8 +13,8 @@ const maxShownError = 1 << 10
 // with [-] holds the probe back, and one that begins with [+] does not.
 func (a *answer) appendText(b []byte, status Status) []byte {
 	for _, err := range a.obstacles {
-		// The brackets keep this apart from any check's name.
-		b = put(b, "[-](life cycle) failed: ", err.Error(), "\n")
+		// The space keeps this apart from any check's name.
+		b = put(b, "[-]life cycle failed: ", err.Error(), "\n")
 	}
 	for i := range a.findings {
 		f := &a.findings[i]
