@@ -35,7 +35,7 @@ func TestReadyMeansThatTheFirstRequestSucceeds(t *testing.T) {
 	naive, guarded, load := servers(t)
 	readyAndInfer := func(s *httptest.Server) []int {
 		ready, _ := lab.Get(s.URL + "/v2/health/ready")
-		resp, err := http.Post(s.URL+"/v2/models/iris/infer", "application/json", strings.NewReader(`{"inputs":[{"data":[5,3,1,0]}]}`))
+		resp, err := http.Post(s.URL+"/v2/models/iris/infer", "application/json", strings.NewReader(`{"inputs":[{"data":[[5,3,1,0],[6,3,6,2]]}]}`))
 		require.NoError(t, err)
 		defer resp.Body.Close()
 		return []int{ready, resp.StatusCode}
