@@ -46,6 +46,9 @@ func (q *logQueue) statusChanged(e *entry, verdict Probe) {
 		"check", e.Name, "status", Status(e.state.Status).String(), "mode", e.Mode.String(),
 		"ready", verdict&Readiness != 0, "live", verdict&Liveness != 0,
 	}
+	if e.heldByFlag {
+		attrs = append(attrs, "flag", e.Flag)
+	}
 	switch {
 	case e.state.InWindow():
 		msg, attrs = "health check failing, within grace", append(attrs, "grace_left", e.Grace)

@@ -83,3 +83,10 @@ func TestAPanickingLogHandlerLosesOneRecord(t *testing.T) {
 		assert.Len(t, r.log.with("check=gate"), 1)
 	})
 }
+
+func TestTheLogNamesTheFlagThatKeepsACheckObserved(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := started(t, health.Check{Name: "db", Checker: failing(errDown), Flag: "DB_READINESS"})
+		assert.Len(t, r.log.with("mode=observe ready=true live=true flag=DB_READINESS"), 1)
+	})
+}

@@ -3,6 +3,7 @@ package health_test
 import (
 	"context"
 	"fmt"
+	"math"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -238,4 +239,17 @@ func TestResultDescribesTheAttempts(t *testing.T) {
 			Since: at(2), GraceEnds: at(62), LastRun: at(3), LastPass: at(1), Duration: time.Second, Attempts: 3, Failures: 2,
 		}, r.result("db"))
 	})
+}
+
+func TestTheLongestDurationsDoNotOverflow(t *testing.T) {
+	const forever = time.Duration(math.MaxInt64)
+	db := passing()
+	r := newRig(t, health.Config{}, health.Check{Name: "db", Checker: db, Grace: forever, Interval: forever, Timeout: forever})
+	r.Start()
+	require.NoError(t, r.WaitReady(t.Context()))
+	db.Fail(errDown)
+	r.refresh()
+	r.refresh()
+	assert.Equal(t, health.Warn, r.status("db"))
+	assert.Equal(t, 3, db.Calls())
 }

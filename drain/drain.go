@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"slices"
 	"strings"
@@ -43,6 +44,10 @@ type Config struct {
 	// /metrics or /witness, a path below them, or a health route of package
 	// inference.
 	IsProbe func(*http.Request) bool
+
+	// Logger gets one record, when the wait ends: a warning if requests were
+	// still arriving. Nil means slog.Default().
+	Logger *slog.Logger
 }
 
 // A Server is anything that stops as an [http.Server] does. If it also has the
@@ -146,11 +151,17 @@ func (d *Drainer) Shutdown(servers ...Server) error {
 	defer cancel()
 
 	d.reg.Drain()
+	var quietAt time.Duration
 	for wait := d.cfg.Delay; wait > 0; {
 		time.Sleep(wait)
-		quietAt := max(d.cfg.Delay, time.Duration(d.lastRequest.Load())) + d.cfg.Quiet
+		quietAt = max(d.cfg.Delay, time.Duration(d.lastRequest.Load())) + d.cfg.Quiet
 		wait = min(quietAt, d.cfg.longestWait()) - time.Since(began)
 	}
+	level, msg := slog.LevelInfo, "drain: requests have stopped; shutting down"
+	if quietAt > d.cfg.longestWait() {
+		level, msg = slog.LevelWarn, "drain: requests still arrive, but time is up; shutting down"
+	}
+	cmp.Or(d.cfg.Logger, slog.Default()).Log(ctx, level, msg, "waited", time.Since(began).Round(time.Millisecond))
 	d.reg.Close() // ends gRPC health streams, which would hold a graceful stop up
 	return d.stop(ctx, servers)
 }

@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -61,6 +63,8 @@ func TestRequestsRestartTheQuietPeriodAndProbesDoNot(t *testing.T) {
 		{mine, "/ping", "", 60, 7 * time.Second},
 	} {
 		synctest.Test(t, func(t *testing.T) {
+			var logged strings.Builder
+			tc.cfg.Logger = slog.New(slog.NewTextHandler(&logged, nil))
 			d, reg := newDrainer(t, tc.cfg)
 			request := func() string {
 				req, w := httptest.NewRequest(http.MethodGet, tc.path, nil), httptest.NewRecorder()
@@ -87,6 +91,7 @@ func TestRequestsRestartTheQuietPeriodAndProbesDoNot(t *testing.T) {
 				time.Sleep(time.Second)
 			}
 			assert.Equal(t, tc.want, <-stopped, tc)
+			assert.Equal(t, tc.want == 20*time.Second, strings.Contains(logged.String(), "level=WARN"), tc)
 		})
 	}
 }

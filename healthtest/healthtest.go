@@ -28,16 +28,26 @@ import (
 // check that cannot be registered fails the test.
 //
 // Its environment is empty, so a check with a Flag is only observed. To test a
-// flag, call [health.New] with Config.Env.
+// flag, use [NewWith].
 func New(t testing.TB, checks ...health.Check) *health.Registry {
 	t.Helper()
-	reg := health.New(health.Config{
-		Env:    map[string]string{},
-		Logger: slog.New(slog.NewTextHandler(output{t}, nil)),
-	})
+	return NewWith(t, health.Config{}, checks...)
+}
+
+// NewWith is like [New], with a configuration. A nil Env still means an empty
+// environment, and a nil Logger the test's output.
+func NewWith(t testing.TB, cfg health.Config, checks ...health.Check) *health.Registry {
+	t.Helper()
+	if cfg.Env == nil {
+		cfg.Env = map[string]string{}
+	}
+	if cfg.Logger == nil {
+		cfg.Logger = slog.New(slog.NewTextHandler(output{t}, nil))
+	}
+	reg := health.New(cfg)
 	t.Cleanup(reg.Close)
 	if err := reg.Register(checks...); err != nil {
-		t.Fatalf("healthtest.New: %v", err)
+		t.Fatalf("healthtest: %v", err)
 	}
 
 	// Waiting for the first results, where Refresh might add a second attempt,

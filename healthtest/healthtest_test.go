@@ -61,6 +61,12 @@ func TestNewShowsOneResultOfEachCheckAndIgnoresTheEnvironment(t *testing.T) {
 	assert.ErrorIs(t, reg.Err(health.Readiness), health.ErrClosed)
 }
 
+func TestNewWithSetsAFlag(t *testing.T) {
+	check := health.Check{Name: "db", Checker: new(health.Gate), Flag: "DB_READINESS"}
+	assert.True(t, healthtest.New(t, check).IsReady())
+	assert.False(t, healthtest.NewWith(t, health.Config{Env: map[string]string{"DB_READINESS": "on"}}, check).IsReady())
+}
+
 func TestNewFailsTheTestOnABadCheck(t *testing.T) {
 	got := failure(t, func(t testing.TB) { healthtest.New(t, health.Check{Name: "etcd"}) })
 	assert.Contains(t, got, "Checker is nil")

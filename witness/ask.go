@@ -90,7 +90,7 @@ func (c *Checker) findAnyPeer(ctx context.Context) (answers []answer) {
 }
 
 func (c *Checker) explainIsolation(answers []answer) error {
-	const lead = "witness: no peer can be reached, so an outage could not be judged"
+	const lead = "witness: no peer can be reached or gives a usable answer, so an outage could not be judged"
 	for _, a := range answers {
 		if !a.self {
 			return fmt.Errorf("%s: %s: %w", lead, httpcall.Redact(a.url), a.err)

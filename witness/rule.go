@@ -30,7 +30,7 @@ type outage struct {
 }
 
 // A tally counts one round's answers, leaving out our own.
-type tally struct{ asked, silent, pass, fail int }
+type tally struct{ asked, answered, silent, pass, fail int }
 
 func (o *outage) count(answers []answer) (t tally) {
 	for _, a := range answers {
@@ -38,6 +38,9 @@ func (o *outage) count(answers []answer) (t tally) {
 			continue
 		}
 		t.asked++
+		if a.err == nil {
+			t.answered++
+		}
 		switch {
 		case a.silent:
 			t.silent++
@@ -65,7 +68,7 @@ func (o *outage) judge(t tally, met bool, minPassing float64, now time.Time) {
 	case t.fail > 0:
 		o.finding, o.wasShared = finding{shared, votes}, true
 	case before == nothing:
-		o.finding.why = fmt.Sprintf("%d of %d peers asked gave a vote", t.pass, t.asked)
+		o.finding.why = fmt.Sprintf("%d of %d peers answered, %d with a fresh result", t.answered, t.asked, t.pass)
 	}
 	if o.finding.kind == ours && before != ours {
 		o.oursSince = now

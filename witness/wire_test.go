@@ -87,7 +87,7 @@ func verdict(t *testing.T, met bool, peers ...network) error {
 }
 
 func TestWhatCountsAsAVote(t *testing.T) {
-	const ours, shared, nothing = "cut off: ", "shared outage: ", "no evidence of whose fault: "
+	const ours, shared, nothing = "cut off: ", "shared outage: ", "no evidence yet of whose fault: "
 	pass := reply("a", "pass", 0, true)
 	edit := func(old, with string) []network { return []network{body(200, strings.Replace(pass, old, with, 1))} }
 	for name, tc := range map[string]struct {
@@ -96,7 +96,7 @@ func TestWhatCountsAsAVote(t *testing.T) {
 	}{
 		"a pass":                 {[]network{body(200, pass)}, ours + "1 of 1"},
 		"unknown fields":         {edit("{", `{"later":[1,{}],`), ours},
-		"a pass from before":     {[]network{says("a", "pass", 11*time.Second, true)}, nothing},
+		"a pass from before":     {[]network{says("a", "pass", 11*time.Second, true)}, nothing + "1 of 1 peers answered, 0 with a fresh result"},
 		"a failure":              {[]network{says("a", "fail", time.Minute, true)}, shared + "0 of 1"},
 		"never passed":           {[]network{says("a", "fail", 0, false)}, nothing},
 		"no result yet":          {[]network{says("a", "none", 0, false)}, nothing},

@@ -157,7 +157,7 @@ func (c *Checker) Check(ctx context.Context) error {
 	case shared:
 		return health.Degraded(fmt.Errorf("%w: %s: %w", ErrSharedOutage, found.why, err))
 	default:
-		return health.Degraded(fmt.Errorf("no evidence of whose fault: %s: %w", found.why, err))
+		return health.Degraded(fmt.Errorf("no evidence yet of whose fault: %s: %w", found.why, err))
 	}
 }
 

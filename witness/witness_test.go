@@ -149,7 +149,7 @@ func TestUnreachablePeersShowBeforeTheOutage(t *testing.T) {
 		r.traffic()
 		elapse(time.Hour)
 		assert.True(t, r.reg.IsReady())
-		assert.ErrorContains(t, r.err(), "no peer can be reached, so an outage could not be judged: http://r")
+		assert.ErrorContains(t, r.err(), "no peer can be reached or gives a usable answer, so an outage could not be judged: http://r")
 		sent, _ := r.traffic()
 		assert.LessOrEqual(t, len(sent), 360, "one request in 10s, even so")
 

@@ -31,9 +31,7 @@ func main() {
 		log.Fatal(err)
 	}
 	reg.Start()
-	defer reg.Close()
 	server := httptest.NewServer(reg.ReadyHandler())
-	defer server.Close()
 
 	await := func(status int) {
 		for start := time.Now(); time.Since(start) < time.Minute; time.Sleep(10 * time.Millisecond) {

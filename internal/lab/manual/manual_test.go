@@ -46,6 +46,7 @@ var (
 	conn   *grpc.ClientConn
 	db     *sql.DB
 	token  string
+	work   func(context.Context) error
 )`
 
 // The packages that it may name, each as path or name=path.

@@ -2,7 +2,7 @@
 //
 //	go run -C internal/lab/rivals . [speed] [scale] [size] [faults]
 //
-// With no argument it does all four, which takes some minutes. Each cell of a
+// With no argument it does all four, which takes some minutes, on Unix. Each cell of a
 // table is measured in a process of its own, so that one library's goroutines,
 // garbage or crash cannot affect another's result.
 package main
