@@ -13,11 +13,13 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
+	"google.golang.org/grpc"
 )
 
 // Options configure a [Cluster].
@@ -31,7 +33,8 @@ type Options struct {
 type Cluster struct {
 	dir     string
 	configs []*embed.Config
-	members []*embed.Etcd // nil while stopped
+	members []*embed.Etcd                 // nil while stopped
+	fronts  []atomic.Pointer[grpc.Server] // each member's, once it serves
 }
 
 // StartCluster returns once every member serves.
@@ -65,7 +68,7 @@ func newCluster(opts Options) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{dir: dir, members: make([]*embed.Etcd, n)}
+	c := &Cluster{dir: dir, members: make([]*embed.Etcd, n), fronts: make([]atomic.Pointer[grpc.Server], n)}
 	var peers []string
 	for i := range n {
 		cfg := embed.NewConfig()
@@ -75,6 +78,8 @@ func newCluster(opts Options) (*Cluster, error) {
 		cfg.UnsafeNoFsync = true
 		cfg.BcryptCost = 4
 		cfg.EnableGRPCGateway = false
+		cfg.ServiceRegister = c.fronts[i].Store
+		cfg.GRPCAdditionalServerOptions = []grpc.ServerOption{grpc.WaitForHandlers(true)}
 		cfg.InitialClusterToken = filepath.Base(dir)
 		client, peer := url.URL{Scheme: "http", Host: addrs[2*i]}, url.URL{Scheme: "http", Host: addrs[2*i+1]}
 		if opts.ClientTLS != nil {
@@ -111,11 +116,12 @@ func (c *Cluster) Start(members ...int) error {
 	if err := errors.Join(errs...); err != nil {
 		return fmt.Errorf("starting etcd: %w", err)
 	}
+	deadline := time.Now().Add(Patience)
 	for _, i := range members {
-		select {
-		case <-c.members[i].Server.ReadyNotify():
-		case <-time.After(Patience):
-			return fmt.Errorf("etcd member %d is not ready after %v", i, Patience)
+		for ; c.fronts[i].Load() == nil; time.Sleep(pollInterval) { // set once the member is ready
+			if time.Now().After(deadline) {
+				return fmt.Errorf("etcd member %d is not ready after %v", i, Patience)
+			}
 		}
 	}
 	return nil
@@ -128,6 +134,10 @@ func (c *Cluster) Stop(members ...int) {
 		if m := c.members[i]; m != nil {
 			c.members[i] = nil
 			wg.Go(func() {
+				// Requests must end first: one that meets closed storage panics.
+				if front := c.fronts[i].Swap(nil); front != nil {
+					front.Stop()
+				}
 				m.Server.HardStop()
 				m.Close()
 			})

@@ -1,0 +1,47 @@
+package lab_test
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+
+	"github.com/health/health/internal/lab"
+	"github.com/health/health/kvstore"
+)
+
+func TestAMemberStopsAndRestartsUnderRequests(t *testing.T) {
+	cluster, err := lab.StartCluster(lab.Options{})
+	require.NoError(t, err)
+	defer cluster.Close()
+	client, err := clientv3.New(kvstore.Tune(clientv3.Config{Endpoints: cluster.Endpoints(), Logger: zap.NewNop()}))
+	require.NoError(t, err)
+	defer client.Close()
+
+	ctx, stop := context.WithCancel(t.Context())
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer stop()
+	var answered atomic.Int64
+	for range 4 {
+		wg.Go(func() {
+			for stub := pb.NewMaintenanceClient(client.ActiveConnection()); ctx.Err() == nil; {
+				if _, err := stub.Status(ctx, new(pb.StatusRequest), grpc.WaitForReady(true)); err == nil {
+					answered.Add(1)
+				}
+			}
+		})
+	}
+	for range 2 {
+		before := answered.Load()
+		lab.Await(t, "it answers", func() bool { return answered.Load() > before+10 })
+		cluster.Stop(0)
+		require.NoError(t, cluster.Start(0))
+	}
+}
