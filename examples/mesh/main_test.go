@@ -27,9 +27,7 @@ func TestTheDemoSeesWhatItPromises(t *testing.T) {
 
 func TestOwnEtcdAndKeep(t *testing.T) {
 	t.Parallel()
-	cluster, err := lab.StartCluster(lab.Options{})
-	require.NoError(t, err)
-	defer cluster.Close()
+	cluster := lab.ClusterFor(t, lab.Options{})
 
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()

@@ -77,9 +77,7 @@ func TestServesAndDrainsOnSIGTERM(t *testing.T) {
 
 func TestFollowsEtcdAndShowsWhyOnlyWithTheToken(t *testing.T) {
 	t.Parallel()
-	cluster, err := lab.StartCluster(lab.Options{})
-	require.NoError(t, err)
-	defer cluster.Close()
+	cluster := lab.ClusterFor(t, lab.Options{})
 	addr := lab.Addr(t)
 	readyz := "http://" + addr + "/readyz"
 	lab.Run(t, program("-http", addr, "-grpc", lab.Addr(t), "-etcd", cluster.Endpoints()[0]))

@@ -8,21 +8,14 @@ import (
 
 	"github.com/stretchr/testify/require"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.uber.org/zap"
 	"google.golang.org/grpc"
 
 	"github.com/health/health/internal/lab"
-	"github.com/health/health/kvstore"
 )
 
 func TestAMemberStopsAndRestartsUnderRequests(t *testing.T) {
-	cluster, err := lab.StartCluster(lab.Options{})
-	require.NoError(t, err)
-	defer cluster.Close()
-	client, err := clientv3.New(kvstore.Tune(clientv3.Config{Endpoints: cluster.Endpoints(), Logger: zap.NewNop()}))
-	require.NoError(t, err)
-	defer client.Close()
+	cluster := lab.ClusterFor(t, lab.Options{})
+	client := lab.Dial(t, cluster.Endpoints()...)
 
 	ctx, stop := context.WithCancel(t.Context())
 	var wg sync.WaitGroup

@@ -200,3 +200,6 @@ func (l Link) each(do func(*Proxy)) {
 		do(p)
 	}
 }
+
+// Cuts names the two ways to lose a link.
+var Cuts = map[string]func(Link){"refused": Link.Refuse, "blackholed": Link.Blackhole}

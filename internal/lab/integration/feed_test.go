@@ -90,7 +90,7 @@ func requireStale(t *testing.T, c *cache, client *clientv3.Client, why string) {
 
 func TestAFreshCacheStaysGreen(t *testing.T) {
 	t.Parallel()
-	ctx, client := t.Context(), dial(t, startCluster(t, lab.Options{}).Endpoints()...)
+	ctx, client := t.Context(), lab.Dial(t, lab.ClusterFor(t, lab.Options{}).Endpoints()...)
 	// The application's own watch would mute progress on a shared stream.
 	client.Watch(clientv3.WithRequireLeader(ctx), "other", clientv3.WithRev(1_000_000))
 	c, everything := startCache(t, client, "/routes/"), startCache(t, client, "")
@@ -110,7 +110,7 @@ func TestAFreshCacheStaysGreen(t *testing.T) {
 
 func TestAConsumerThatStopsIsStale(t *testing.T) {
 	t.Parallel()
-	client := dial(t, startCluster(t, lab.Options{}).Endpoints()...)
+	client := lab.Dial(t, lab.ClusterFor(t, lab.Options{}).Endpoints()...)
 	c := startCache(t, client, "/routes/")
 
 	c.stuck.Lock()
@@ -131,16 +131,16 @@ func TestAConsumerThatStopsIsStale(t *testing.T) {
 
 // watchVia makes client's watches, and nothing else, go to the endpoint.
 func watchVia(t *testing.T, client *clientv3.Client, endpoint string) {
-	client.Watcher = clientv3.NewWatcher(dial(t, endpoint))
+	client.Watcher = clientv3.NewWatcher(lab.Dial(t, endpoint))
 }
 
 func TestAWatchOnAPartitionedMemberIsStale(t *testing.T) {
 	t.Parallel()
-	cluster := startCluster(t, lab.Options{Members: 3})
+	cluster := lab.ClusterFor(t, lab.Options{Members: 3})
 	lab.Await(t, "there is a leader", func() bool { return cluster.Leader() >= 0 })
 	leader := cluster.Leader()
 	follower := (leader + 1) % 3
-	client := dial(t, cluster.Endpoints()[leader])
+	client := lab.Dial(t, cluster.Endpoints()[leader])
 	watchVia(t, client, cluster.Endpoints()[follower])
 	c := startCache(t, client, "/routes/")
 
@@ -155,8 +155,8 @@ func TestAWatchOnAPartitionedMemberIsStale(t *testing.T) {
 
 func TestABlackholedStreamAndACompactionAreStale(t *testing.T) {
 	t.Parallel()
-	ctx, endpoints := t.Context(), startCluster(t, lab.Options{}).Endpoints()
-	client, link := dial(t, endpoints...), newLink(t, endpoints...)
+	ctx, endpoints := t.Context(), lab.ClusterFor(t, lab.Options{}).Endpoints()
+	client, link := lab.Dial(t, endpoints...), lab.LinkFor(t, endpoints...)
 	watchVia(t, client, link.Addrs()[0])
 	c := startCache(t, client, "/routes/")
 	done(t)(client.Put(ctx, "/routes/a", "old"))
@@ -182,12 +182,12 @@ func TestABlackholedStreamAndACompactionAreStale(t *testing.T) {
 
 func TestARestoredClusterIsReloaded(t *testing.T) {
 	t.Parallel()
-	old, restored := startCluster(t, lab.Options{}), startCluster(t, lab.Options{})
-	client := dial(t, old.Endpoints()...)
+	old, restored := lab.ClusterFor(t, lab.Options{}), lab.ClusterFor(t, lab.Options{})
+	client := lab.Dial(t, old.Endpoints()...)
 	for range 10 {
 		done(t)(client.Put(t.Context(), "/routes/a", "lost"))
 	}
-	done(t)(dial(t, restored.Endpoints()...).Put(t.Context(), "/routes/a", "from the backup"))
+	done(t)(lab.Dial(t, restored.Endpoints()...).Put(t.Context(), "/routes/a", "from the backup"))
 	c := startCache(t, client, "/routes/")
 	client.SetEndpoints(restored.Endpoints()...)
 	old.Stop(0)
@@ -197,7 +197,7 @@ func TestARestoredClusterIsReloaded(t *testing.T) {
 
 func TestFeedAndRecordHonourANamespaceAndItsPermissions(t *testing.T) {
 	t.Parallel()
-	_, app := enableAuth(t, startCluster(t, lab.Options{}).Endpoints())
+	_, app := enableAuth(t, lab.ClusterFor(t, lab.Options{}).Endpoints())
 	app.KV, app.Watcher = namespace.NewKV(app.KV, "/app/"), namespace.NewWatcher(app.Watcher, "/app/")
 	c := startCache(t, app, "routes/")
 	record, _ := announce(t, app, 600)
@@ -210,8 +210,8 @@ func TestFeedAndRecordHonourANamespaceAndItsPermissions(t *testing.T) {
 
 func TestFeedConforms(t *testing.T) {
 	t.Parallel()
-	link := newLink(t, startCluster(t, lab.Options{}).Endpoints()...)
-	healthtest.Conform(t, linkSubject(t, startCache(t, dial(t, link.Addrs()...), "/routes/"), link))
+	link := lab.LinkFor(t, lab.ClusterFor(t, lab.Options{}).Endpoints()...)
+	healthtest.Conform(t, linkSubject(t, startCache(t, lab.Dial(t, link.Addrs()...), "/routes/"), link))
 }
 
 func TestAnOldServerIsNamed(t *testing.T) {
@@ -224,7 +224,7 @@ func TestAnOldServerIsNamed(t *testing.T) {
 	url := "http://" + lab.Addr(t)
 	lab.Run(t, exec.Command(etcd, "--data-dir", t.TempDir(), "--listen-client-urls", url,
 		"--advertise-client-urls", url, "--listen-peer-urls", "http://"+lab.Addr(t)))
-	client := dial(t, url)
+	client := lab.Dial(t, url)
 	awaitResult(t, kvstore.New(client, kvstore.Config{}), nil)
 
 	c := startCache(t, client, "/routes/")

@@ -10,12 +10,9 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.uber.org/zap"
 
 	"github.com/health/health"
 	"github.com/health/health/internal/lab"
-	"github.com/health/health/kvstore"
 )
 
 func TestMain(m *testing.M) {
@@ -24,38 +21,6 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	os.Exit(m.Run())
-}
-
-func startCluster(t *testing.T, opts lab.Options) *lab.Cluster {
-	t.Helper()
-	c, err := lab.StartCluster(opts)
-	require.NoError(t, err)
-	t.Cleanup(c.Close)
-	return c
-}
-
-func newLink(t *testing.T, targets ...string) lab.Link {
-	t.Helper()
-	link, err := lab.NewLink(targets)
-	require.NoError(t, err)
-	t.Cleanup(link.Close)
-	return link
-}
-
-func connect(t *testing.T, cfg clientv3.Config) *clientv3.Client {
-	t.Helper()
-	if cfg.Logger == nil {
-		cfg.Logger = zap.NewNop()
-	}
-	client, err := clientv3.New(kvstore.Tune(cfg))
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = client.Close() })
-	return client
-}
-
-func dial(t *testing.T, endpoints ...string) *clientv3.Client {
-	t.Helper()
-	return connect(t, clientv3.Config{Endpoints: endpoints})
 }
 
 // attempt calls a checker with a registry's default timeout.
@@ -94,5 +59,3 @@ func status(reg *health.Registry, name string) health.Status {
 	res, _ := reg.Result(name)
 	return res.Status
 }
-
-var linkFaults = map[string]func(lab.Link){"refused": lab.Link.Refuse, "blackholed": lab.Link.Blackhole}

@@ -24,11 +24,11 @@ import (
 
 func TestReadinessFollowsAnOutage(t *testing.T) {
 	t.Parallel()
-	for name, cut := range linkFaults {
+	for name, cut := range lab.Cuts {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			link := newLink(t, startCluster(t, lab.Options{}).Endpoints()...)
-			etcd := kvstore.New(dial(t, link.Addrs()...), kvstore.Config{})
+			link := lab.LinkFor(t, lab.ClusterFor(t, lab.Options{}).Endpoints()...)
+			etcd := kvstore.New(lab.Dial(t, link.Addrs()...), kvstore.Config{})
 			awaitResult(t, etcd, nil)
 			check := func(grace time.Duration) health.Check {
 				return health.Check{Name: "etcd", Checker: etcd, Grace: grace, Interval: 100 * time.Millisecond}
@@ -59,8 +59,8 @@ func TestReadinessFollowsAnOutage(t *testing.T) {
 
 func TestEtcdCheckerConforms(t *testing.T) {
 	t.Parallel()
-	link := newLink(t, startCluster(t, lab.Options{}).Endpoints()...)
-	healthtest.Conform(t, linkSubject(t, kvstore.New(dial(t, link.Addrs()...), kvstore.Config{}), link))
+	link := lab.LinkFor(t, lab.ClusterFor(t, lab.Options{}).Endpoints()...)
+	healthtest.Conform(t, linkSubject(t, kvstore.New(lab.Dial(t, link.Addrs()...), kvstore.Config{}), link))
 }
 
 func linkSubject(t *testing.T, c health.Checker, link lab.Link) healthtest.Subject {
@@ -69,7 +69,7 @@ func linkSubject(t *testing.T, c health.Checker, link lab.Link) healthtest.Subje
 
 func TestAHealthyAttemptIsOneReadAndWritesNothing(t *testing.T) {
 	t.Parallel()
-	endpoints := startCluster(t, lab.Options{}).Endpoints()
+	endpoints := lab.ClusterFor(t, lab.Options{}).Endpoints()
 	var requests, statuses atomic.Int32
 	spy := func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, next grpc.UnaryInvoker, opts ...grpc.CallOption) error {
 		if _, ok := req.(*pb.StatusRequest); ok {
@@ -83,7 +83,7 @@ func TestAHealthyAttemptIsOneReadAndWritesNothing(t *testing.T) {
 		}
 		return next(ctx, method, req, reply, cc, opts...)
 	}
-	etcd := kvstore.New(connect(t, clientv3.Config{
+	etcd := kvstore.New(lab.Connect(t, clientv3.Config{
 		Endpoints: endpoints, DialOptions: []grpc.DialOption{grpc.WithChainUnaryInterceptor(spy)},
 	}), kvstore.Config{Key: "/my/key", AlarmInterval: time.Hour})
 	awaitResult(t, etcd, nil)
@@ -101,14 +101,14 @@ func TestAHealthyAttemptIsOneReadAndWritesNothing(t *testing.T) {
 	})
 	assert.Less(t, statuses.Load(), int32(10), "alarms are not asked for on each attempt")
 	for range 5 {
-		require.NoError(t, attempt(kvstore.New(dial(t, endpoints...), kvstore.Config{})))
+		require.NoError(t, attempt(kvstore.New(lab.Dial(t, endpoints...), kvstore.Config{})))
 	}
 	assert.Equal(t, before, raftIndex(t, endpoints[0]))
 }
 
 // raftIndex returns the length of a member's log, once it has stopped growing.
 func raftIndex(t *testing.T, endpoint string) (index uint64) {
-	client := dial(t, endpoint)
+	client := lab.Dial(t, endpoint)
 	lab.Await(t, "the cluster has recorded its version", func() bool {
 		resp, err := client.Status(t.Context(), endpoint)
 		require.NoError(t, err)
@@ -120,9 +120,9 @@ func raftIndex(t *testing.T, endpoint string) (index uint64) {
 
 func TestLosingQuorumFailsThoughALocalReadSucceeds(t *testing.T) {
 	t.Parallel()
-	cluster := startCluster(t, lab.Options{Members: 3})
+	cluster := lab.ClusterFor(t, lab.Options{Members: 3})
 	core, logs := observer.New(zap.WarnLevel)
-	client := connect(t, clientv3.Config{Endpoints: cluster.Endpoints(), Logger: zap.New(core)})
+	client := lab.Connect(t, clientv3.Config{Endpoints: cluster.Endpoints(), Logger: zap.New(core)})
 	etcd := kvstore.New(client, kvstore.Config{})
 	awaitResult(t, etcd, nil)
 
@@ -148,9 +148,9 @@ func TestLosingAMinorityFailsNoAttempt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			cluster := startCluster(t, lab.Options{Members: 3})
-			link := newLink(t, cluster.Endpoints()...)
-			client := dial(t, link.Addrs()...)
+			cluster := lab.ClusterFor(t, lab.Options{Members: 3})
+			link := lab.LinkFor(t, cluster.Endpoints()...)
+			client := lab.Dial(t, link.Addrs()...)
 			etcd := kvstore.New(client, kvstore.Config{})
 			awaitResult(t, etcd, nil)
 			lab.Await(t, "there is a leader", func() bool { return cluster.Leader() >= 0 })
@@ -174,7 +174,7 @@ func TestLosingAMinorityFailsNoAttempt(t *testing.T) {
 
 func TestAClosedClientSkipsGrace(t *testing.T) {
 	t.Parallel()
-	client := dial(t, startCluster(t, lab.Options{}).Endpoints()...)
+	client := lab.Dial(t, lab.ClusterFor(t, lab.Options{}).Endpoints()...)
 	reg := healthtest.New(t, health.Check{Name: "etcd", Checker: kvstore.New(client, kvstore.Config{}), Grace: time.Hour})
 	lab.Await(t, "ready", reg.IsReady)
 	require.NoError(t, client.Close())
@@ -191,11 +191,11 @@ func raiseAlarm(t *testing.T, client *clientv3.Client, alarm pb.AlarmType) {
 
 func TestATunedClientLeavesASilentlyDeadConnection(t *testing.T) {
 	t.Parallel()
-	link := newLink(t, startCluster(t, lab.Options{}).Endpoints()...)
+	link := lab.LinkFor(t, lab.ClusterFor(t, lab.Options{}).Endpoints()...)
 	untuned, err := clientv3.New(clientv3.Config{Endpoints: link.Addrs(), Logger: zap.NewNop()})
 	require.NoError(t, err)
 	defer untuned.Close()
-	stuck, tuned := kvstore.New(untuned, kvstore.Config{}), kvstore.New(dial(t, link.Addrs()...), kvstore.Config{})
+	stuck, tuned := kvstore.New(untuned, kvstore.Config{}), kvstore.New(lab.Dial(t, link.Addrs()...), kvstore.Config{})
 	awaitResult(t, stuck, nil)
 	awaitResult(t, tuned, nil)
 
@@ -208,7 +208,7 @@ func TestATunedClientLeavesASilentlyDeadConnection(t *testing.T) {
 func TestAlarmsWarnOrFail(t *testing.T) {
 	t.Parallel()
 	for _, alarm := range []pb.AlarmType{pb.AlarmType_NOSPACE, pb.AlarmType_CORRUPT} {
-		client := dial(t, startCluster(t, lab.Options{}).Endpoints()...)
+		client := lab.Dial(t, lab.ClusterFor(t, lab.Options{}).Endpoints()...)
 		reader := kvstore.New(client, kvstore.Config{AlarmInterval: time.Nanosecond})
 		writer := kvstore.New(client, kvstore.Config{AlarmInterval: time.Nanosecond, FailOnAlarm: true})
 		awaitResult(t, writer, nil)

@@ -26,7 +26,7 @@ func announce(t *testing.T, client *clientv3.Client, ttl int64) (*kvstore.Record
 
 func TestEachLossOfTheRecordIsDetected(t *testing.T) {
 	t.Parallel()
-	ctx, client := t.Context(), dial(t, startCluster(t, lab.Options{}).Endpoints()...)
+	ctx, client := t.Context(), lab.Dial(t, lab.ClusterFor(t, lab.Options{}).Endpoints()...)
 	for name, tc := range map[string]struct {
 		fault func(clientv3.LeaseID)
 		want  error
@@ -50,7 +50,7 @@ func TestEachLossOfTheRecordIsDetected(t *testing.T) {
 
 func TestRecordConforms(t *testing.T) {
 	t.Parallel()
-	link := newLink(t, startCluster(t, lab.Options{}).Endpoints()...)
-	record, _ := announce(t, dial(t, link.Addrs()...), 600)
+	link := lab.LinkFor(t, lab.ClusterFor(t, lab.Options{}).Endpoints()...)
+	record, _ := announce(t, lab.Dial(t, link.Addrs()...), 600)
 	healthtest.Conform(t, linkSubject(t, record, link))
 }

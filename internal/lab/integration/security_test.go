@@ -26,7 +26,7 @@ import (
 // enableAuth creates the user "app", who may read and write under /app/ only.
 // It returns clients for root and for app.
 func enableAuth(t *testing.T, endpoints []string) (root, app *clientv3.Client) {
-	ctx, admin := t.Context(), dial(t, endpoints...)
+	ctx, admin := t.Context(), lab.Dial(t, endpoints...)
 	for _, name := range []string{"root", "app"} {
 		done(t)(admin.UserAdd(ctx, name, "secret"))
 		done(t)(admin.RoleAdd(ctx, name))
@@ -35,21 +35,21 @@ func enableAuth(t *testing.T, endpoints []string) (root, app *clientv3.Client) {
 	done(t)(admin.RoleGrantPermission(ctx, "app", "/app/", "/app0", clientv3.PermissionType(clientv3.PermReadWrite)))
 	done(t)(admin.AuthEnable(ctx))
 	login := func(name string) *clientv3.Client {
-		return connect(t, clientv3.Config{Endpoints: endpoints, Username: name, Password: "secret", DialTimeout: lab.Patience})
+		return lab.Connect(t, clientv3.Config{Endpoints: endpoints, Username: name, Password: "secret", DialTimeout: lab.Patience})
 	}
 	return login("root"), login("app")
 }
 
 func TestAuthentication(t *testing.T) {
 	t.Parallel()
-	cluster := startCluster(t, lab.Options{})
+	cluster := lab.ClusterFor(t, lab.Options{})
 	root, app := enableAuth(t, cluster.Endpoints())
 	etcd := kvstore.New(app, kvstore.Config{})
 
 	_, err := app.Get(t.Context(), "health")
 	require.ErrorIs(t, err, rpctypes.ErrPermissionDenied)
 	assert.NoError(t, attempt(etcd), "permission denied passes")
-	assert.ErrorIs(t, attempt(kvstore.New(dial(t, cluster.Endpoints()...), kvstore.Config{})), kvstore.ErrCredentials)
+	assert.ErrorIs(t, attempt(kvstore.New(lab.Dial(t, cluster.Endpoints()...), kvstore.Config{})), kvstore.ErrCredentials)
 
 	done(t)(root.UserChangePassword(t.Context(), "app", "secret"))
 	assert.NoError(t, attempt(etcd), "a revoked token is renewed")
@@ -59,7 +59,7 @@ func TestAuthentication(t *testing.T) {
 
 func TestPermissionDeniedDoesNotHideALostQuorum(t *testing.T) {
 	t.Parallel()
-	cluster := startCluster(t, lab.Options{Members: 3})
+	cluster := lab.ClusterFor(t, lab.Options{Members: 3})
 	_, app := enableAuth(t, cluster.Endpoints())
 	etcd := kvstore.New(app, kvstore.Config{})
 	awaitResult(t, etcd, nil)
@@ -71,13 +71,13 @@ func TestPermissionDeniedDoesNotHideALostQuorum(t *testing.T) {
 func TestMutualTLS(t *testing.T) {
 	t.Parallel()
 	info := selfSigned(t)
-	endpoint := "https://" + startCluster(t, lab.Options{ClientTLS: &info}).Endpoints()[0]
+	endpoint := "https://" + lab.ClusterFor(t, lab.Options{ClientTLS: &info}).Endpoints()[0]
 	trusted, err := info.ClientConfig()
 	require.NoError(t, err)
 	stranger, err := selfSigned(t).ClientConfig()
 	require.NoError(t, err)
 	with := func(cfg *tls.Config) *kvstore.Checker {
-		return kvstore.New(connect(t, clientv3.Config{Endpoints: []string{endpoint}, TLS: cfg}), kvstore.Config{})
+		return kvstore.New(lab.Connect(t, clientv3.Config{Endpoints: []string{endpoint}, TLS: cfg}), kvstore.Config{})
 	}
 	awaitResult(t, with(trusted), nil)
 	awaitResult(t, with(&tls.Config{RootCAs: trusted.RootCAs}), kvstore.ErrCredentials)

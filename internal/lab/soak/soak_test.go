@@ -23,11 +23,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.uber.org/zap"
 
 	"github.com/health/health/internal/lab"
-	"github.com/health/health/kvstore"
 )
 
 var (
@@ -161,19 +158,12 @@ func TestSoak(t *testing.T) {
 		t.Skip("runs only when asked, with -soak 10m")
 	}
 	s := &soak{t: t, rng: rand.New(rand.NewPCG(*seed, 0))}
-	var err error
-	s.cluster, err = lab.StartCluster(lab.Options{Members: 3})
-	require.NoError(t, err)
-	defer s.cluster.Close()
-	s.link, err = lab.NewLink(s.cluster.Endpoints())
-	require.NoError(t, err)
-	defer s.link.Close()
+	s.cluster = lab.ClusterFor(t, lab.Options{Members: 3})
+	s.link = lab.LinkFor(t, s.cluster.Endpoints()...)
 	addr, cmd := lab.Addr(t), exec.Command(os.Args[0])
 	cmd.Env = append(os.Environ(), "SOAK_ADDR="+addr, "SOAK_ETCD="+strings.Join(s.link.Addrs(), " "))
 	s.service, s.url = lab.Run(t, cmd), "http://"+addr
-	writer, err := clientv3.New(kvstore.Tune(clientv3.Config{Endpoints: s.cluster.Endpoints(), Logger: zap.NewNop()}))
-	require.NoError(t, err)
-	defer writer.Close()
+	writer := lab.Dial(t, s.cluster.Endpoints()...)
 	s.settle()
 
 	ctx, stop := context.WithCancel(t.Context())

@@ -1,4 +1,6 @@
-package integration
+// Package fleet tests the witness on a real cluster. It waits through ten grace
+// windows, and as a package of its own it does so beside the other tests.
+package fleet
 
 import (
 	"context"
@@ -53,8 +55,8 @@ func startFleet(t *testing.T, endpoints []string, n int) *fleet {
 
 func (f *fleet) add() *replica {
 	t := f.t
-	r := &replica{etcd: newLink(t, f.endpoints...), peers: map[*replica]lab.Link{}}
-	w := witness.New(kvstore.New(dial(t, r.etcd.Addrs()...), kvstore.Config{}), witness.Config{
+	r := &replica{etcd: lab.LinkFor(t, f.endpoints...), peers: map[*replica]lab.Link{}}
+	w := witness.New(kvstore.New(lab.Dial(t, r.etcd.Addrs()...), kvstore.Config{}), witness.Config{
 		Peers: witness.PeersFunc(func(context.Context) (urls []string, _ error) {
 			f.mu.Lock()
 			defer f.mu.Unlock()
@@ -73,8 +75,8 @@ func (f *fleet) add() *replica {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, other := range f.replicas {
-		r.peers[other] = newLink(t, other.server.Listener.Addr().String())
-		other.peers[r] = newLink(t, r.server.Listener.Addr().String())
+		r.peers[other] = lab.LinkFor(t, other.server.Listener.Addr().String())
+		other.peers[r] = lab.LinkFor(t, r.server.Listener.Addr().String())
 	}
 	f.replicas = append(f.replicas, r)
 	return r
@@ -90,7 +92,7 @@ func (f *fleet) silence(r *replica) {
 
 func (f *fleet) awaitHealthy() {
 	for _, r := range f.replicas {
-		lab.Await(f.t, "the replica passes", func() bool { return status(r.reg, "etcd") == health.Pass })
+		lab.Await(f.t, "the replica passes", func() bool { return r.reg.Report(health.Readiness).Status == health.Pass })
 	}
 }
 
@@ -105,8 +107,7 @@ func allReady(replicas []*replica) func() bool {
 
 // TestWitnessOnARealCluster runs its cases at once, as they are long and idle.
 func TestWitnessOnARealCluster(t *testing.T) {
-	t.Parallel()
-	endpoints := startCluster(t, lab.Options{Members: 3}).Endpoints()
+	endpoints := lab.ClusterFor(t, lab.Options{Members: 3}).Endpoints()
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	run := func(name string, n int, test func(*testing.T, *fleet)) {
@@ -117,7 +118,7 @@ func TestWitnessOnARealCluster(t *testing.T) {
 	for _, n := range []int{2, 3, 5} {
 		run("one cut off", n, testCutOff)
 		run("rolling update and death", n, testChurnInAnOutage)
-		for name, cut := range linkFaults {
+		for name, cut := range lab.Cuts {
 			run("all "+name, n, func(t *testing.T, f *fleet) { testTotalOutage(t, f, cut) })
 		}
 	}
