@@ -58,7 +58,13 @@ func TestMetricsArePinnedAndAScrapeRunsNoCheck(t *testing.T) {
 		var etcd healthtest.Fake
 		reg := healthtest.New(t, health.Check{
 			Name: "etcd", Flag: "KV", Grace: 30 * time.Second, Interval: time.Hour,
-			Checker: health.CheckerFunc(func(ctx context.Context) error { time.Sleep(250 * time.Millisecond); return etcd.Check(ctx) }),
+			Checker: health.CheckerFunc(func(ctx context.Context) error {
+				select {
+				case <-time.After(250 * time.Millisecond):
+				case <-ctx.Done():
+				}
+				return etcd.Check(ctx)
+			}),
 		})
 		assert.Contains(t, scrape(reg), `health_check_grace_left_seconds{check="etcd"} 30`)
 		etcd.Fail(errors.New("password hunter2"))
