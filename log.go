@@ -60,6 +60,8 @@ func (q *logQueue) statusChanged(e *entry, verdict Probe) {
 		}
 	case e.state.Status == grace.Pass:
 		level, msg = slog.LevelInfo, "health check passing"
+	case e.state.Status == grace.Pending:
+		level, msg = slog.LevelInfo, "health check must pass again"
 	}
 	q.note(level, msg, e.err, attrs...)
 }

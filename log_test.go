@@ -32,6 +32,20 @@ func TestOneRecordForEachChange(t *testing.T) {
 	})
 }
 
+func TestResumeLogsAStartupCheckThatMustPassAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		port := passing()
+		r := started(t, health.Check{Name: "port", Checker: port, Probes: health.Startup}, health.Check{Name: "db", Checker: passing()})
+		r.Pause()
+		port.Hang()
+		r.Resume()
+		lines := r.log.with("check=port")
+		require.Len(t, lines, 2)
+		assert.Equal(t, "INFO health check must pass again check=port status=pending mode=enforce ready=false live=true", lines[1])
+		assert.Len(t, r.log.with("check=db"), 1, "its status has not changed")
+	})
+}
+
 func TestABlockedLogHoldsUpNothingAndCountsItsLosses(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var gate health.Gate

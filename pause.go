@@ -64,6 +64,9 @@ func (e *entry) resume(pause span) {
 	if e.state != before {
 		e.reg.announce(e, false)
 	}
+	if e.state.Status != before.Status {
+		e.reg.log.statusChanged(e, e.reg.passing())
+	}
 }
 
 func (r *Registry) paused() bool { return !r.pausedAt.IsZero() }
