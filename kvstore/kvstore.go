@@ -43,7 +43,7 @@ type Config struct {
 // A Checker passes while the client can make a linearizable read, which takes a
 // leader and a quorum. When healthy it sends one read for each attempt. It
 // rides out a leader election, and the loss of a minority of members, within a
-// Timeout of 3s.
+// Timeout of 3s. A split vote can take longer, and fail an attempt.
 //
 // Its errors wrap [ErrUnreachable], [ErrNoQuorum], [ErrTimeout],
 // [ErrCredentials], [ErrClientClosed] or [ErrAlarm]; a rarer one, such as "too

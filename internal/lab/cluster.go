@@ -156,6 +156,18 @@ func (c *Cluster) Leader() int {
 	return -1
 }
 
+// Term returns the latest raft term that a running member has applied. Each
+// round of voting adds one.
+func (c *Cluster) Term() uint64 {
+	var term uint64
+	for _, m := range c.members {
+		if m != nil {
+			term = max(term, m.Server.Term())
+		}
+	}
+	return term
+}
+
 // Isolate cuts a member off from the others. It goes on answering clients.
 func (c *Cluster) Isolate(member int) {
 	for i, m := range c.members {

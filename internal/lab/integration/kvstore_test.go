@@ -148,28 +148,51 @@ func TestLosingAMinorityFailsNoAttempt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			cluster := lab.ClusterFor(t, lab.Options{Members: 3})
-			link := lab.LinkFor(t, cluster.Endpoints()...)
-			client := lab.Dial(t, link.Addrs()...)
-			etcd := kvstore.New(client, kvstore.Config{})
-			awaitResult(t, etcd, nil)
-			lab.Await(t, "there is a leader", func() bool { return cluster.Leader() >= 0 })
-
-			ctx, stop := context.WithCancel(t.Context())
-			var wg sync.WaitGroup
-			defer wg.Wait()
-			defer stop()
-			wg.Go(func() { // the application, which advances the same rotation
-				for tick := time.Tick(20 * time.Millisecond); ctx.Err() == nil; <-tick {
-					ctx, cancel := context.WithTimeout(ctx, 30*time.Millisecond)
-					_, _ = client.Get(ctx, "k")
-					cancel()
+			// A split vote can leave etcd without a leader for a whole timeout, and
+			// then failing is right. Chance decides, so such a trial is made again.
+			for range 3 {
+				rounds, err := attemptThrough(t, fault)
+				if err == nil || rounds <= 1 {
+					require.NoError(t, err)
+					return
 				}
-			})
-			wg.Go(func() { fault(cluster, link) })
-			lab.Hold(t, 5*time.Second, "every attempt passes", func() bool { return assert.NoError(t, attempt(etcd)) })
+				t.Logf("the election took %d rounds: %v", rounds, err)
+			}
+			t.Fatal("the vote split in every trial")
 		})
 	}
+}
+
+// attemptThrough makes attempts on a new cluster for 5s from the start of fault.
+// It returns how many rounds of voting etcd held, and the first failure.
+func attemptThrough(t *testing.T, fault func(*lab.Cluster, lab.Link)) (rounds uint64, err error) {
+	cluster := lab.ClusterFor(t, lab.Options{Members: 3})
+	link := lab.LinkFor(t, cluster.Endpoints()...)
+	client := lab.Dial(t, link.Addrs()...)
+	etcd := kvstore.New(client, kvstore.Config{})
+	awaitResult(t, etcd, nil)
+	lab.Await(t, "there is a leader", func() bool { return cluster.Leader() >= 0 })
+	before := cluster.Term()
+
+	ctx, stop := context.WithTimeout(t.Context(), 5*time.Second)
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer stop()
+	wg.Go(func() { // the application, which advances the same rotation
+		for tick := time.Tick(20 * time.Millisecond); ctx.Err() == nil; <-tick {
+			ctx, cancel := context.WithTimeout(ctx, 30*time.Millisecond)
+			_, _ = client.Get(ctx, "k")
+			cancel()
+		}
+	})
+	wg.Go(func() { fault(cluster, link) })
+	lab.Await(t, "an attempt fails or the time is up", func() bool {
+		err = attempt(etcd)
+		return err != nil || ctx.Err() != nil
+	})
+	wg.Wait()
+	awaitResult(t, etcd, nil) // so any election is over
+	return cluster.Term() - before, err
 }
 
 func TestAClosedClientSkipsGrace(t *testing.T) {
