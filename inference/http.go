@@ -54,8 +54,10 @@ func (s *Server) Guard(next http.Handler) http.Handler {
 // serveHealth reports whether the request was for a health route.
 func (s *Server) serveHealth(w http.ResponseWriter, req *http.Request) bool {
 	path, inModels := strings.CutPrefix(req.URL.Path, "/v2/models/")
-	target, asksReady := strings.CutSuffix(path, "/ready")
-	asksReady = inModels && asksReady && !s.isOnlyAName(path, target)
+	found, asksReady := lookup{}, false
+	if inModels {
+		found, asksReady = s.findBefore(path, "/ready")
+	}
 	live := req.URL.Path == "/v2/health/live"
 	if !live && req.URL.Path != "/v2/health/ready" && !asksReady {
 		return false
@@ -70,12 +72,9 @@ func (s *Server) serveHealth(w http.ResponseWriter, req *http.Request) bool {
 	case !inModels:
 		ok := s.reg.IsReady()
 		respond(w, code(ok), body{Ready: &ok})
+	case !found.known:
+		refuseUnknown(w, found.Name)
 	default:
-		found := s.find(target)
-		if !found.known {
-			refuseUnknown(w, target)
-			break
-		}
 		ok := found.ready && !lifecycle.Leaving(s.reg) // for a balancer that probes one model
 		respond(w, code(ok), body{Name: found.Name, Ready: &ok})
 	}
@@ -90,8 +89,8 @@ type lookup struct {
 // resolve finds the model in what follows /v2/models/. tritonclient does not
 // escape the slashes in a name, so only the known names can say where one ends.
 func (s *Server) resolve(path string) lookup {
-	if target, ok := strings.CutSuffix(path, "/infer"); ok && !s.isOnlyAName(path, target) {
-		return s.find(target)
+	if found, ok := s.findBefore(path, "/infer"); ok {
+		return found
 	}
 	// Metadata, or the route of an extension: take the longest name.
 	for end := len(path); end > 0 && end <= maxPathLen; end = strings.LastIndexByte(path[:end], '/') {
@@ -102,13 +101,19 @@ func (s *Server) resolve(path string) lookup {
 	return lookup{}
 }
 
-// isOnlyAName reports whether a path that seems to end in an action is in fact
-// the name of a model, such as "team/ready".
-func (s *Server) isOnlyAName(path, withoutAction string) bool {
-	return !s.find(withoutAction).known && s.find(path).known
+// findBefore looks up what precedes an action, and reports whether path ends in
+// that action. A model's own name, such as "team/ready", only seems to.
+func (s *Server) findBefore(path, action string) (lookup, bool) {
+	target, ok := strings.CutSuffix(path, action)
+	if !ok {
+		return lookup{}, false
+	}
+	found := s.find(target)
+	return found, found.known || !s.find(path).known
 }
 
-// find looks up "name" or "name/versions/version".
+// find looks up "name" or "name/versions/version". If it is unknown, Name is
+// all of target.
 func (s *Server) find(target string) lookup {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
