@@ -51,7 +51,8 @@ func (s *Set) probe(ctx context.Context, t *target) {
 	if err = s.cfg.Probe(ctx, t.addr); health.IsDegraded(err) {
 		err = nil
 	}
-	status, answered := errors.AsType[*httpprobe.StatusError](err)
+	var status *httpprobe.StatusError
+	answered := errors.As(err, &status)
 	meshLike = !answered || status.Code == http.StatusBadGateway || status.Code == http.StatusServiceUnavailable
 }
 

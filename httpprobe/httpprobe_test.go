@@ -29,7 +29,8 @@ func Example() {
 	defer server.Close()
 
 	err := httpprobe.New(server.URL+"/readyz", httpprobe.Config{}).Check(context.Background())
-	if status, ok := errors.AsType[*httpprobe.StatusError](err); ok {
+	var status *httpprobe.StatusError
+	if errors.As(err, &status) {
 		fmt.Println(status.Code)
 	}
 	// Output: 404

@@ -128,7 +128,8 @@ func isSilence(err error) bool {
 	if errors.Is(err, context.DeadlineExceeded) {
 		return true
 	}
-	if netErr, ok := errors.AsType[net.Error](err); ok && netErr.Timeout() {
+	var netErr net.Error
+	if errors.As(err, &netErr) && netErr.Timeout() {
 		return true
 	}
 	// The last three are Windows' numbers for the same.
@@ -137,7 +138,8 @@ func isSilence(err error) bool {
 			return true
 		}
 		// The resolver keeps only the text of its cause.
-		if dnsErr, ok := errors.AsType[*net.DNSError](err); ok && strings.HasSuffix(dnsErr.Err, errno.Error()) {
+		var dnsErr *net.DNSError
+		if errors.As(err, &dnsErr) && strings.HasSuffix(dnsErr.Err, errno.Error()) {
 			return true
 		}
 	}

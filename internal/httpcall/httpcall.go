@@ -79,7 +79,8 @@ func (c *Client) Get(ctx context.Context, target string, header http.Header, lim
 		if c.own != nil {
 			c.own.CloseIdleConnections() // ends the dial, which outlives its request
 		}
-		if wrapper, ok := errors.AsType[*url.Error](err); ok {
+		var wrapper *url.Error
+		if errors.As(err, &wrapper) {
 			err = wrapper.Err
 		}
 		if strings.HasPrefix(err.Error(), "failed to parse Location") { // which may echo the query
