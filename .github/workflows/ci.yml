@@ -12,7 +12,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0 # the install test clones this checkout
+          fetch-depth: 0 # the install test clones this checkout, and the last release is read from it
       - uses: actions/setup-go@v5
         with:
           go-version: "1.26"

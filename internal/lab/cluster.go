@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/client/pkg/v3/transport"
+	"go.etcd.io/etcd/client/pkg/v3/types"
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
@@ -79,7 +80,6 @@ func newCluster(opts Options) (*Cluster, error) {
 		cfg.BcryptCost = 4
 		cfg.EnableGRPCGateway = false
 		cfg.ServiceRegister = c.fronts[i].Store
-		cfg.GRPCAdditionalServerOptions = []grpc.ServerOption{grpc.WaitForHandlers(true)}
 		cfg.InitialClusterToken = filepath.Base(dir)
 		client, peer := url.URL{Scheme: "http", Host: addrs[2*i]}, url.URL{Scheme: "http", Host: addrs[2*i+1]}
 		if opts.ClientTLS != nil {
@@ -137,6 +137,7 @@ func (c *Cluster) Stop(members ...int) {
 				// Requests must end first: one that meets closed storage panics.
 				if front := c.fronts[i].Swap(nil); front != nil {
 					front.Stop()
+					front.GracefulStop() // waits for the handlers
 				}
 				m.Server.HardStop()
 				m.Close()
@@ -146,10 +147,20 @@ func (c *Cluster) Stop(members ...int) {
 	wg.Wait()
 }
 
+// id finds a member's ID in a way that etcd 3.5 and 3.7 share.
+func id(m *embed.Etcd) types.ID {
+	for _, member := range m.Server.Cluster().Members() {
+		if member.Name == m.Config().Name {
+			return member.ID
+		}
+	}
+	return 0
+}
+
 // Leader returns the member that leads, or -1.
 func (c *Cluster) Leader() int {
 	for i, m := range c.members {
-		if m != nil && m.Server.Leader() == m.Server.MemberID() {
+		if m != nil && m.Server.Leader() == id(m) {
 			return i
 		}
 	}
@@ -172,8 +183,8 @@ func (c *Cluster) Term() uint64 {
 func (c *Cluster) Isolate(member int) {
 	for i, m := range c.members {
 		if i != member {
-			m.Server.CutPeer(c.members[member].Server.MemberID())
-			c.members[member].Server.CutPeer(m.Server.MemberID())
+			m.Server.CutPeer(id(c.members[member]))
+			c.members[member].Server.CutPeer(id(m))
 		}
 	}
 }
@@ -182,8 +193,8 @@ func (c *Cluster) Isolate(member int) {
 func (c *Cluster) Rejoin(member int) {
 	for i, m := range c.members {
 		if i != member {
-			m.Server.MendPeer(c.members[member].Server.MemberID())
-			c.members[member].Server.MendPeer(m.Server.MemberID())
+			m.Server.MendPeer(id(c.members[member]))
+			c.members[member].Server.MendPeer(id(m))
 		}
 	}
 }

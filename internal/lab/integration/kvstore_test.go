@@ -3,6 +3,7 @@ package integration
 import (
 	"context"
 	"net/http/httptest"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -107,15 +108,14 @@ func TestAHealthyAttemptIsOneReadAndWritesNothing(t *testing.T) {
 }
 
 // raftIndex returns the length of a member's log, once it has stopped growing.
-func raftIndex(t *testing.T, endpoint string) (index uint64) {
-	client := lab.Dial(t, endpoint)
+func raftIndex(t *testing.T, endpoint string) uint64 {
 	lab.Await(t, "the cluster has recorded its version", func() bool {
-		resp, err := client.Status(t.Context(), endpoint)
-		require.NoError(t, err)
-		index = resp.RaftIndex
-		return resp.StorageVersion != ""
+		code, versions := lab.Get("http://" + endpoint + "/version")
+		return code == 200 && !strings.Contains(versions, "not_decided") && !strings.Contains(versions, "unknown")
 	})
-	return index
+	resp, err := lab.Dial(t, endpoint).Status(t.Context(), endpoint)
+	require.NoError(t, err)
+	return resp.RaftIndex
 }
 
 func TestLosingQuorumFailsThoughALocalReadSucceeds(t *testing.T) {
