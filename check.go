@@ -73,10 +73,14 @@ func (p Probe) String() string {
 		return fmt.Sprintf("Probe(%d)", uint8(p))
 	}
 	var names []string
-	for i, name := range []string{"readiness", "liveness", "startup"} {
-		if cmp.Or(p, Readiness)&(1<<i) != 0 {
-			names = append(names, name)
-		}
+	if p == 0 || p&Readiness != 0 {
+		names = append(names, "readiness")
+	}
+	if p&Liveness != 0 {
+		names = append(names, "liveness")
+	}
+	if p&Startup != 0 {
+		names = append(names, "startup")
 	}
 	return strings.Join(names, "|")
 }
@@ -109,6 +113,15 @@ func (c Check) withDefaults() Check {
 	return c
 }
 
+type namedDuration struct {
+	field string
+	value time.Duration
+}
+
+func (c Check) durations() [4]namedDuration {
+	return [...]namedDuration{{"Grace", c.Grace}, {"Interval", c.Interval}, {"Timeout", c.Timeout}, {"RetryInterval", c.RetryInterval}}
+}
+
 // problems lists what is wrong with the check as written. It runs user code.
 func (c Check) problems() []error {
 	var errs []error
@@ -128,9 +141,9 @@ func (c Check) problems() []error {
 	if c.Flag != "" && !validName(c.Flag) {
 		fail("Flag " + safetext.Quote(c.Flag) + " is not the name of a variable")
 	}
-	for i, d := range [...]time.Duration{c.Grace, c.Interval, c.Timeout, c.RetryInterval} {
-		if d < 0 {
-			fail([...]string{"Grace", "Interval", "Timeout", "RetryInterval"}[i] + " is negative: " + d.String())
+	for _, d := range c.durations() {
+		if d.value < 0 {
+			fail(d.field + " is negative: " + d.value.String())
 		}
 	}
 	if c.SuccessThreshold < 0 {

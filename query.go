@@ -80,7 +80,7 @@ func unescape(s string) string {
 // prefersJSON reports whether Accept names a JSON type, and ranks plain text no
 // higher. Only the first 4 KiB are read.
 func prefersJSON(accept []string) bool {
-	var json, text int
+	var json, text float64
 	budget := maxAcceptLen
 	for _, line := range accept {
 		line = line[:min(len(line), budget)]
@@ -98,15 +98,16 @@ func prefersJSON(accept []string) bool {
 	return json > 0 && json >= text
 }
 
-// quality returns the q parameter in thousandths. A malformed one is ignored.
-func quality(params string) int {
+// quality returns the q parameter, from 0 to 1. A malformed one is ignored.
+func quality(params string) float64 {
 	for param := range strings.SplitSeq(params, ";") {
-		if key, value, _ := strings.Cut(strings.TrimSpace(param), "="); strings.EqualFold(key, "q") && value != "" {
-			whole, fraction, _ := strings.Cut(value, ".")
-			if q, err := strconv.ParseUint(whole+(fraction + "000")[:3], 10, 16); err == nil {
-				return min(int(q), 1000)
-			}
+		key, value, _ := strings.Cut(strings.TrimSpace(param), "=")
+		if !strings.EqualFold(key, "q") {
+			continue
+		}
+		if q, err := strconv.ParseFloat(value, 64); err == nil && q >= 0 {
+			return min(q, 1)
 		}
 	}
-	return 1000
+	return 1
 }

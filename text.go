@@ -82,7 +82,7 @@ func (a *answer) appendDetail(b []byte, f *finding) []byte {
 	if !a.showErrors {
 		return put(b, "reason withheld")
 	}
-	return put(b, errorText(f.Err, maxShownError))
+	return put(b, safetext.Error(f.Err, maxShownError))
 }
 
 func (a *answer) appendUnmatched(b []byte) []byte {
@@ -96,10 +96,7 @@ func (a *answer) appendUnmatched(b []byte) []byte {
 	return b
 }
 
-// put appends the parts. Inlined at each use, it would add kilobytes to every
-// program for no measurable gain.
-//
-//go:noinline
+// put appends the parts.
 func put(b []byte, parts ...string) []byte {
 	for _, part := range parts {
 		b = append(b, part...)

@@ -2,6 +2,7 @@
 package safetext
 
 import (
+	"fmt"
 	"strconv"
 	"unicode/utf8"
 )
@@ -32,6 +33,10 @@ func Line(s string, limit int) string {
 	}
 	return string(b)
 }
+
+// Error is Line for an error's text. It goes through fmt, which survives an
+// Error method that panics.
+func Error(err error, limit int) string { return Line(fmt.Sprint(err), limit) }
 
 // Quote returns the start of s in quotes, for a message that repeats bad input.
 func Quote(s string) string {
