@@ -1,10 +1,15 @@
 version: "2"
 linters:
   default: standard
-  enable: [bodyclose, copyloopvar, errorlint, gocritic, intrange, misspell, nolintlint, revive, unconvert, usestdlibvars]
+  enable: [bodyclose, copyloopvar, errorlint, forbidigo, gocritic, intrange, misspell, nolintlint, revive, unconvert, usestdlibvars]
   settings:
     errcheck:
       exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - pattern: ^health\.Registry\.mu$
+          msg: use Registry.locked, which also publishes what has changed
     revive:
       rules:
         - name: exported

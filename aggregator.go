@@ -1,21 +1,32 @@
 package health
 
-import "github.com/health/health/internal/grace"
-
 // IsReady reports whether the service should get traffic: it has started, is
 // live and is not draining or closed, every enforced Readiness check is Pass or
 // Warn, and every enforced Startup check has passed. It is one atomic load.
-func (r *Registry) IsReady() bool { return r.passes(Readiness) }
+func (r *Registry) IsReady() bool { return r.verdict().passes(Readiness) }
 
 // IsLive reports whether no enforced Liveness check is Fail. To err towards not
 // killing, it is true until the service has started, and from Drain or Close on.
-func (r *Registry) IsLive() bool { return r.passes(Liveness) }
+func (r *Registry) IsLive() bool { return r.verdict().passes(Liveness) }
 
 // IsStarted reports whether Start has been called and every enforced Startup
 // check has passed once. Once true, it stays true.
-func (r *Registry) IsStarted() bool { return r.passes(Startup) }
+func (r *Registry) IsStarted() bool { return r.verdict().passes(Startup) }
 
-func (r *Registry) passes(p Probe) bool { return r.verdict.Load()&uint32(p) != 0 }
+// A verdict is all that can be read without the lock: the probes that pass, as a
+// Probe, and the bits below.
+type verdict uint32
+
+const (
+	hasBegun verdict = 1 << (8 + iota)
+	isDraining
+	isClosed
+)
+
+func (v verdict) has(bits verdict) bool { return v&bits == bits }
+func (v verdict) passes(p Probe) bool   { return v.has(verdict(p)) }
+
+func (r *Registry) verdict() verdict { return verdict(r.published.Load()) }
 
 // A tally counts the enforced checks that do not meet each probe's condition.
 // The verdicts follow from it, so a result costs the same however many checks
@@ -34,39 +45,36 @@ func (t *tally) add(p Probe, n int) {
 	}
 }
 
-// unmet returns those of the entry's probes whose condition it does not meet,
-// whatever its mode.
-func (e *entry) unmet() Probe {
-	var p Probe
-	switch e.state.Status {
-	case grace.Pending:
-		p = Readiness
-	case grace.Fail:
-		p = Readiness | Liveness
+// recountLocked brings the tally up to date with one entry.
+func (r *Registry) recountLocked(e *entry) {
+	r.holding.add(e.holds, -1)
+	e.holds = 0
+	if e.Mode == Enforce && r.checks[e.Name] == e {
+		e.holds = e.standing.unmet() & e.Probes
 	}
-	if e.awaited {
-		p |= Startup
-	}
-	return p & e.Probes
+	r.holding.add(e.holds, +1)
 }
 
-// recount brings the tally up to date with one entry.
-func (r *Registry) recount(e *entry) {
-	if e.Mode == Enforce {
-		r.holding.add(e.holds, -1)
-		e.holds = e.unmet()
-		r.holding.add(e.holds, +1)
+// judgeLocked computes the verdict.
+func (r *Registry) judgeLocked() (v verdict) {
+	if r.phase.begun {
+		v |= hasBegun
 	}
+	if r.phase.leaving() {
+		v |= isDraining
+	}
+	if r.phase.closed {
+		v |= isClosed
+	}
+	return v | verdict(r.passingLocked())
 }
 
-// passing computes the probes that pass.
-func (r *Registry) passing() Probe {
-	leaving := r.phase.draining || r.phase.closed
+func (r *Registry) passingLocked() Probe {
 	started := r.IsStarted() || r.phase.begun && !r.phase.closed && r.holding.startup == 0
 	switch {
 	case !started:
 		return Liveness
-	case leaving:
+	case r.phase.leaving():
 		return Startup | Liveness
 	case r.holding.liveness > 0:
 		return Startup
@@ -77,22 +85,16 @@ func (r *Registry) passing() Probe {
 	}
 }
 
-// unlock publishes what changed while the lock was held, and releases it. As
-// this is the only place that does so, nobody sees half of a change.
-func (r *Registry) unlock() {
-	verdict := r.passing()
-	moved := uint32(verdict) != r.verdict.Load() || r.phase != r.shown
-	if moved {
-		r.verdict.Store(uint32(verdict))
-		r.shown = r.phase
-		if r.changed != nil {
-			close(r.changed)
-			r.changed = nil
-		}
+// publishVerdictLocked stores the verdict, and reports whether it has moved.
+func (r *Registry) publishVerdictLocked() bool {
+	v := r.judgeLocked()
+	if v == r.verdict() {
+		return false
 	}
-	if len(r.watchers) > 0 {
-		r.deliver(verdict, moved)
+	r.published.Store(uint32(v))
+	if r.moved != nil {
+		close(r.moved)
+		r.moved = nil
 	}
-	r.tend()
-	r.mu.Unlock()
+	return true
 }

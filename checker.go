@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/health/health/internal/grace"
+	"github.com/health/health/internal/usercode"
 )
 
 // A Checker tests one thing that a service needs.
@@ -32,8 +33,8 @@ func (f CheckerFunc) Check(ctx context.Context) error { return f(ctx) }
 // The registry's own errors. Test for them with [errors.Is].
 var (
 	ErrPending    = errors.New("has not passed yet")   // a check has no result that counts
-	ErrTimeout    = errors.New("timed out")            // an attempt outlasted its Timeout
-	ErrPanic      = errors.New("checker panicked")     // or called runtime.Goexit
+	ErrTimeout    = usercode.ErrTimeout                // an attempt outlasted its Timeout
+	ErrPanic      = usercode.ErrPanic                  // or called runtime.Goexit
 	ErrNotStarted = errors.New("registry not started") // Start has not been called
 	ErrDraining   = errors.New("registry draining")    // Drain has been called
 	ErrClosed     = errors.New("registry closed")      // Close has been called

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/health/health/internal/envvalue"
+	"github.com/health/health/internal/logqueue"
 	"github.com/health/health/internal/safetext"
 )
 
@@ -74,8 +75,9 @@ func envKey(name string) string {
 }
 
 // apply returns c as the variables leave it, and an error for each that cannot
-// be read. heldByFlag says that turning the flag on would have c enforced.
-func (env environment) apply(c Check) (_ Check, heldByFlag bool, errs []error) {
+// be read.
+func (env environment) apply(c Check) (_ settings, errs []error) {
+	heldByFlag := false
 	read := func(name string, set func(*Check, string) error) {
 		if value, ok := env.vars[name]; ok {
 			if err := set(&c, envvalue.Clean(value)); err != nil {
@@ -94,32 +96,34 @@ func (env environment) apply(c Check) (_ Check, heldByFlag bool, errs []error) {
 	for _, o := range overrides {
 		read(stem+o.suffix, o.set)
 	}
-	return c, heldByFlag && env.vars[stem+"_MODE"] == "", errs
+	return settings{c.withDefaults(), heldByFlag && env.vars[stem+"_MODE"] == ""}, errs
 }
 
-// names returns every variable that bears on an entry.
-func (env environment) names(e *entry) []string {
+// names returns every variable that bears on a check.
+func (env environment) names(s *settings) []string {
+	stem := env.prefix + envKey(s.Name)
 	names := make([]string, 0, len(overrides)+1)
 	for _, o := range overrides {
-		names = append(names, env.prefix+e.envKey+o.suffix)
+		names = append(names, stem+o.suffix)
 	}
-	if e.Flag != "" {
-		names = append(names, e.Flag)
+	if s.Flag != "" {
+		names = append(names, s.Flag)
 	}
 	return names
 }
 
-// inForce returns the value of one of them, unless it is unset or overruled.
-func (env environment) inForce(e *entry, name string) string {
-	value, ok := env.vars[name]
-	if !ok || name == e.Flag && env.vars[env.prefix+e.envKey+"_MODE"] != "" {
-		return ""
+// logInForce logs those of them that are set and not overruled.
+func (env environment) logInForce(s *settings, log *logqueue.Queue) {
+	for _, name := range env.names(s) {
+		value, ok := env.vars[name]
+		if ok && (name != s.Flag || env.vars[env.prefix+envKey(s.Name)+"_MODE"] == "") {
+			log.Add(slog.LevelInfo, "health variable in force", nil, "check", s.Name, "variable", name, "value", envvalue.Clean(value))
+		}
 	}
-	return envvalue.Clean(value)
 }
 
 // warnOfStrays logs each variable under the prefix that no entry reads.
-func (env environment) warnOfStrays(entries []*entry, log *logQueue) {
+func (env environment) warnOfStrays(entries []*entry, log *logqueue.Queue) {
 	var suspects, known []string
 	for name, value := range env.vars {
 		if strings.HasPrefix(strings.ToUpper(name), strings.ToUpper(env.prefix)) && !envvalue.FromKubernetes(name, value) {
@@ -130,45 +134,45 @@ func (env environment) warnOfStrays(entries []*entry, log *logQueue) {
 		return
 	}
 	for _, e := range entries {
-		known = append(known, env.names(e)...)
+		known = append(known, env.names(&e.settings)...)
 	}
 	slices.Sort(suspects)
 	for _, name := range suspects {
 		if !slices.Contains(known, name) {
-			log.note(slog.LevelWarn, "health variable matches no check registered so far", nil,
+			log.Add(slog.LevelWarn, "health variable matches no check registered so far", nil,
 				"variable", name, "nearest", cmp.Or(envvalue.Nearest(strings.ToUpper(name), known), "(none)"))
 		}
 	}
 }
 
-// reserve claims an entry's name and variables, or says who has them. The
-// caller holds the lock.
-func (r *Registry) reserve(e *entry) error {
+// reserveLocked claims an entry's name and variables, or says who has them.
+func (r *Registry) reserveLocked(e *entry) error {
+	key := envKey(e.Name)
 	clash := func(other *entry, variable string) error {
 		return fmt.Errorf("would share %s%s with check %s; rename one", r.env.prefix, variable, safetext.Quote(other.Name))
 	}
 	if !validName(e.Name) {
 		return nil // already reported
 	}
-	if other := r.byEnvKey[e.envKey]; other != nil {
+	if other := r.byEnvKey[key]; other != nil {
 		if other.Name == e.Name {
 			return errors.New("duplicate name: it is already registered")
 		}
-		return clash(other, e.envKey+"_MODE")
+		return clash(other, key+"_MODE")
 	}
 	// The retry interval of "db" is spelt like the interval of "db-retry".
-	if other := r.byEnvKey[e.envKey+"_RETRY"]; other != nil {
-		return clash(other, other.envKey+"_INTERVAL")
+	if other := r.byEnvKey[key+"_RETRY"]; other != nil {
+		return clash(other, key+"_RETRY_INTERVAL")
 	}
-	if stem, ok := strings.CutSuffix(e.envKey, "_RETRY"); ok && r.byEnvKey[stem] != nil {
-		return clash(r.byEnvKey[stem], e.envKey+"_INTERVAL")
+	if stem, ok := strings.CutSuffix(key, "_RETRY"); ok && r.byEnvKey[stem] != nil {
+		return clash(r.byEnvKey[stem], key+"_INTERVAL")
 	}
-	r.byEnvKey[e.envKey] = e
+	r.byEnvKey[key] = e
 	return nil
 }
 
-func (r *Registry) release(e *entry) {
-	if r.byEnvKey[e.envKey] == e {
-		delete(r.byEnvKey, e.envKey)
+func (r *Registry) releaseLocked(e *entry) {
+	if key := envKey(e.Name); r.byEnvKey[key] == e {
+		delete(r.byEnvKey, key)
 	}
 }

@@ -60,7 +60,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	if !q.read(w, req) {
 		return
 	}
-	if !q.json && !q.verbose && h.reg.passes(h.probe) {
+	if !q.json && !q.verbose && h.reg.verdict().passes(h.probe) {
 		respond(w, req, http.StatusOK, textType, okBody)
 		return
 	}

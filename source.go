@@ -12,34 +12,33 @@ import (
 // the lock: its results cannot overtake one another.
 type source interface {
 	read(ctx context.Context, now time.Time) reading
-	subscribe(*entry)
+	subscribe(*Registry, *entry)
 	unsubscribe(*entry)
 }
 
-// readSource makes a whole attempt at once. The caller holds the lock.
-func (e *entry) readSource(now time.Time) {
-	if !e.active() {
+// readSourceLocked makes a whole attempt at once.
+func (r *Registry) readSourceLocked(e *entry, now time.Time) {
+	if !r.activeLocked(e) {
 		return
 	}
-	clock := e.reg.graceClock(now)
-	e.beginAttempt(now)
-	e.endAttempt(e.source.read(e.base, clock), now)
-	e.reschedule()
+	e.attempt.begin(now)
+	r.endAttemptLocked(e, e.source().read(e.attempt.base, r.clock.counted(now)), now)
+	r.rescheduleLocked(e)
 }
 
 // subscribers are the entries that a source tells of its changes.
 type subscribers struct {
 	mu      sync.Mutex // taken inside a registry's lock, never around it
-	entries map[*entry]struct{}
+	entries map[*entry]*Registry
 }
 
-func (s *subscribers) subscribe(e *entry) {
+func (s *subscribers) subscribe(r *Registry, e *entry) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.entries == nil {
-		s.entries = map[*entry]struct{}{}
+		s.entries = map[*entry]*Registry{}
 	}
-	s.entries[e] = struct{}{}
+	s.entries[e] = r
 }
 
 func (s *subscribers) unsubscribe(e *entry) {
@@ -53,9 +52,7 @@ func (s *subscribers) notify() {
 	s.mu.Lock()
 	entries := maps.Clone(s.entries)
 	s.mu.Unlock()
-	for e := range entries {
-		e.reg.mu.Lock()
-		e.readSource(time.Now())
-		e.reg.unlock()
+	for e, r := range entries {
+		r.locked(func(now time.Time) { r.readSourceLocked(e, now) })
 	}
 }

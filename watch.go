@@ -1,6 +1,11 @@
 package health
 
-import "context"
+import (
+	"context"
+	"time"
+
+	"github.com/health/health/internal/merge"
+)
 
 // An Event tells a watcher what has changed since the last one it received.
 type Event struct {
@@ -27,18 +32,22 @@ func (r *Registry) Watch(ctx context.Context) <-chan Event {
 	defer close(registered)
 	w.stop = context.AfterFunc(ctx, func() {
 		<-registered
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.endWatch(w)
+		r.locked(func(time.Time) { r.watch.end(w) })
 	})
 
-	r.mu.Lock()
-	defer r.unlock()
-	w.open()
-	for _, e := range r.inOrder() {
-		w.change(e.result(), true)
-	}
-	r.watchers[w] = struct{}{}
+	r.locked(func(now time.Time) {
+		var all merge.Batch[Result]
+		if len(r.checks) > 0 {
+			all.Changed = make([]Result, len(r.checks))
+		}
+		for i, e := range r.inOrderLocked() {
+			e.result(&all.Changed[i], &r.clock, now)
+		}
+		w.send(all, r.verdict(), r.registered)
+		if r.watch.watchers[w] = struct{}{}; r.phase.closed {
+			r.watch.end(w)
+		}
+	})
 	return w.events
 }
 
@@ -47,110 +56,73 @@ func (r *Registry) Watch(ctx context.Context) <-chan Event {
 type watcher struct {
 	events chan Event
 	stop   func() bool
+	merger merge.Merger[Result]
 
-	editing bool
-	event   Event           // being edited
-	slots   map[string]slot // where each name is in the latest event
+	// The serial number of the newest check, as of the last event that was sent
+	// and of the last that was received.
+	sent, received uint64
 }
 
-type slot struct {
-	index   int
-	removed bool // index is into Removed, not Changed
-	unseen  bool // the reader has never heard of this check
-}
-
-func (w *watcher) open() {
-	if w.editing {
-		return
-	}
-	w.editing = true
+// takeBack empties the channel, and returns what was unread.
+func (w *watcher) takeBack() merge.Batch[Result] {
 	select {
-	case w.event = <-w.events:
+	case unread := <-w.events:
+		return merge.Batch[Result]{Changed: unread.Changed, Removed: unread.Removed}
 	default:
-		w.slots = map[string]slot{}
+		w.received = w.sent
+		w.merger.Reset()
+		return merge.Batch[Result]{}
 	}
 }
 
-func (w *watcher) change(res Result, added bool) {
-	old, listed := w.slots[res.Name]
-	if listed && !old.removed {
-		w.event.Changed[old.index] = res
-		return
-	}
-	if listed {
-		w.unlist(res.Name)
-	}
-	w.slots[res.Name] = slot{index: len(w.event.Changed), unseen: added && !listed}
-	w.event.Changed = append(w.event.Changed, res)
+// send needs an empty channel.
+func (w *watcher) send(b merge.Batch[Result], v verdict, serial uint64) {
+	w.sent = serial
+	w.events <- Event{v.passes(Readiness), v.passes(Liveness), v.passes(Startup), b.Changed, b.Removed}
 }
 
-func (w *watcher) remove(name string) {
-	old, listed := w.slots[name]
-	if listed {
-		w.unlist(name)
-	}
-	// A check that came and went unseen leaves no trace, or the backlog would
-	// grow without bound.
-	if !old.unseen {
-		w.slots[name] = slot{index: len(w.event.Removed), removed: true}
-		w.event.Removed = append(w.event.Removed, name)
+// An audience is a registry's watchers, and what they have yet to be told.
+type audience struct {
+	watchers map[*watcher]struct{}
+	news     []*entry // added, changed or removed since the lock was taken
+}
+
+func (a *audience) note(e *entry) {
+	if len(a.watchers) > 0 {
+		a.news = append(a.news, e)
 	}
 }
 
-// unlist takes a name out of the event in constant time, by moving the last of
-// its list into its place.
-func (w *watcher) unlist(name string) {
-	hole, ev := w.slots[name], &w.event
-	var moved string
-	if hole.removed {
-		last := len(ev.Removed) - 1
-		moved = ev.Removed[last]
-		ev.Removed[hole.index], ev.Removed = moved, ev.Removed[:last]
-	} else {
-		last := len(ev.Changed) - 1
-		moved = ev.Changed[last].Name
-		ev.Changed[hole.index], ev.Changed = ev.Changed[last], ev.Changed[:last]
-	}
-	hole.unseen = w.slots[moved].unseen
-	w.slots[moved] = hole
-	delete(w.slots, name)
-}
-
-func (r *Registry) announce(e *entry, added bool) {
-	for w := range r.watchers {
-		w.open()
-		w.change(e.result(), added)
-	}
-}
-
-func (r *Registry) announceRemoval(name string) {
-	for w := range r.watchers {
-		w.open()
-		w.remove(name)
-	}
-}
-
-// deliver sends the events that were edited, or with all, one to every watcher.
-func (r *Registry) deliver(verdict Probe, all bool) {
-	for w := range r.watchers {
-		if all {
-			w.open()
-		}
-		if w.editing {
-			w.event.Ready, w.event.Live, w.event.Started = verdict&Readiness != 0, verdict&Liveness != 0, verdict&Startup != 0
-			w.events <- w.event // open emptied the buffer
-			w.editing, w.event = false, Event{}
-		}
-		if r.phase.closed {
-			r.endWatch(w)
-		}
-	}
-}
-
-func (r *Registry) endWatch(w *watcher) {
-	if _, ok := r.watchers[w]; ok {
-		delete(r.watchers, w)
+func (a *audience) end(w *watcher) {
+	if _, ok := a.watchers[w]; ok {
+		delete(a.watchers, w)
 		close(w.events)
 		w.stop()
 	}
+}
+
+// feedWatchersLocked sends the news, if there is any or the verdict has moved.
+func (r *Registry) feedWatchersLocked(moved bool, now time.Time) {
+	if !moved && len(r.watch.news) == 0 {
+		return
+	}
+	results := make([]Result, len(r.watch.news))
+	for i, e := range r.watch.news {
+		e.result(&results[i], &r.clock, now)
+	}
+	for w := range r.watch.watchers {
+		batch := w.takeBack()
+		edit := w.merger.Edit(&batch, func(res *Result) string { return res.Name })
+		for i, e := range r.watch.news {
+			if r.checks[e.Name] == e {
+				edit.Change(&results[i])
+			} else {
+				edit.Remove(e.Name, e.serial <= w.received)
+			}
+		}
+		if w.send(batch, r.verdict(), r.registered); r.phase.closed {
+			r.watch.end(w)
+		}
+	}
+	r.watch.news = nil
 }

@@ -14,7 +14,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/lifecycle"
 	"github.com/health/health/internal/safetext"
 )
 
@@ -80,7 +79,7 @@ func (s *server) allPass(checks []string) bool {
 // unfit reports whether the reason for being unready applies to every service.
 func (s *server) unfit() bool {
 	starting := func(res health.Result) bool { return res.Probes == health.Startup && holdsBack(res) }
-	return !s.reg.IsStarted() || !s.reg.IsLive() || lifecycle.Leaving(s.reg) ||
+	return !s.reg.IsStarted() || !s.reg.IsLive() || s.reg.IsDraining() ||
 		slices.ContainsFunc(s.reg.Report(health.Startup).Checks, starting) // as after Resume
 }
 
@@ -116,7 +115,7 @@ func (s *server) List(context.Context, *healthpb.HealthListRequest) (*healthpb.H
 func (s *server) Watch(req *healthpb.HealthCheckRequest, stream healthpb.Health_WatchServer) error {
 	closed := status.Error(codes.Unavailable, "the server is shutting down")
 	// A client that got a message before the error would call again without a pause.
-	if lifecycle.Closed(s.reg) {
+	if s.reg.IsClosed() {
 		return closed
 	}
 	var last *healthpb.HealthCheckResponse

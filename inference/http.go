@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/lifecycle"
 	"github.com/health/health/internal/safetext"
 )
 
@@ -75,7 +74,7 @@ func (s *Server) serveHealth(w http.ResponseWriter, req *http.Request) bool {
 	case !found.known:
 		refuseUnknown(w, found.Name)
 	default:
-		ok := found.ready && !lifecycle.Leaving(s.reg) // for a balancer that probes one model
+		ok := found.ready && !s.reg.IsDraining() // for a balancer that probes one model
 		respond(w, code(ok), body{Name: found.Name, Ready: &ok})
 	}
 	return true

@@ -2,7 +2,8 @@
 // proxy that injects faults. Everything listens on loopback.
 //
 // It is a module of its own so that the etcd server stays out of the library's
-// requirements.
+// requirements. Unlike the packages beside it, which the library imports, it
+// imports the library.
 package lab
 
 import (

@@ -1,0 +1,19 @@
+package health
+
+import "time"
+
+// locked runs do under the registry's lock, then publishes whatever has changed.
+// It is the only way to take the lock, so nobody sees half of a change and none
+// is forgotten. With nothing to publish it costs a few comparisons.
+//
+// A function whose name ends in Locked must be called from do, and calls no
+// user code.
+func (r *Registry) locked(do func(now time.Time)) {
+	r.mu.Lock()         //nolint:forbidigo // the one place
+	defer r.mu.Unlock() //nolint:forbidigo // the one place
+	now := time.Now()
+	do(now)
+	moved := r.publishVerdictLocked()
+	r.feedWatchersLocked(moved, now)
+	r.armLocked(now)
+}

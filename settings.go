@@ -1,0 +1,51 @@
+package health
+
+import (
+	"time"
+
+	"github.com/health/health/internal/grace"
+)
+
+// settings are what was asked of a check.
+type settings struct {
+	Check           // as in force, after the variables and the defaults
+	heldByFlag bool // only Flag keeps it from being enforced
+}
+
+// source returns the checker, if it is one of ours that can be read in place.
+// It matches the concrete type: a checker that merely embeds a Gate may have a
+// Check method of its own, and must be called.
+func (s *settings) source() source {
+	switch checker := s.Checker.(type) {
+	case *Gate:
+		return checker
+	case *Heartbeat:
+		return checker
+	}
+	return nil
+}
+
+func (s *settings) policy() grace.Policy {
+	p := grace.Policy{Grace: s.Grace, Threshold: s.SuccessThreshold, Unearned: s.Probes&Liveness != 0}
+	if _, ok := s.Checker.(*Gate); ok {
+		p.Threshold = 1
+	}
+	return p
+}
+
+const minRetry = 10 * time.Millisecond
+
+// pause returns the time between two attempts, before jitter. waited is how
+// long a first pass has been awaited, if it still is.
+func (s *settings) pause(now summary, waited time.Duration) time.Duration {
+	switch {
+	case !now.awaited && now.status != Fail:
+		return s.Interval
+	case s.RetryInterval != 0:
+		return s.RetryInterval
+	case now.awaited:
+		return min(max(waited/10, minRetry), s.Interval, time.Second)
+	default:
+		return min(s.Interval, time.Second)
+	}
+}

@@ -1,0 +1,117 @@
+package health
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// A survey is one consistent view of a probe, from which every kind of answer
+// is made after the lock has been released.
+type survey struct {
+	obstacles []error // what holds the probe back, other than checks
+	findings  []finding
+	starting  bool // readiness is waiting for the startup probe
+}
+
+// A finding is a check as one probe sees it.
+type finding struct {
+	Result
+	blocks    bool   // it holds the probe back
+	unstarted bool   // it holds startup back
+	excluded  bool   // by the request
+	flag      string // the variable that would have it enforced, if any
+	missing   int    // passes still needed, in an outage that has seen some
+}
+
+// add appends a finding. The spare capacity of s.findings is all zero.
+func (s *survey) add(e *entry, blocks bool, c *clock, now time.Time) {
+	s.findings = slices.Grow(s.findings, 1)[:len(s.findings)+1]
+	f := &s.findings[len(s.findings)-1]
+	e.result(&f.Result, c, now)
+	f.blocks, f.unstarted = blocks, e.holds&Startup != 0
+	if e.heldByFlag {
+		f.flag = e.Flag
+	}
+	if streak := e.standing.state.Streak; streak > 0 {
+		f.missing = e.SuccessThreshold - streak
+	}
+}
+
+func (f *finding) explain() error {
+	switch {
+	case f.Status == Fail:
+		return fmt.Errorf("%s: %w", f.Name, f.Err)
+	case f.Err != nil:
+		return fmt.Errorf("%s: %w: %w", f.Name, ErrPending, f.Err)
+	default:
+		return fmt.Errorf("%s: %w", f.Name, ErrPending)
+	}
+}
+
+// survey fills s, which must be empty.
+func (r *Registry) survey(p Probe, s *survey) {
+	p = cmp.Or(p, Readiness)
+	if p&^allProbes != 0 {
+		s.obstacles = append(s.obstacles, fmt.Errorf("unknown probe %v", p))
+	}
+	r.locked(func(now time.Time) { r.surveyLocked(p, s, now) })
+}
+
+func (r *Registry) surveyLocked(p Probe, s *survey, now time.Time) {
+	failing := allProbes &^ Probe(r.verdict())
+	blocking := p & failing // the unmet conditions that hold p back
+	if blocking&Readiness != 0 {
+		blocking |= Startup | failing&Liveness
+	}
+	s.starting = p&Readiness != 0 && failing&Startup != 0 && r.phase.begun
+	if blocking&Startup != 0 && !r.phase.begun {
+		s.obstacles = append(s.obstacles, ErrNotStarted)
+	}
+	if blocking&Readiness != 0 && r.phase.draining {
+		s.obstacles = append(s.obstacles, ErrDraining)
+	}
+	if blocking&Startup != 0 && r.phase.closed {
+		s.obstacles = append(s.obstacles, ErrClosed)
+	}
+	s.findings = slices.Grow(s.findings, len(r.checks))
+	for _, e := range r.inOrderLocked() {
+		if blocks := e.holds&blocking != 0; blocks || e.Probes&p != 0 {
+			s.add(e, blocks, &r.clock, now)
+		}
+	}
+}
+
+// surveyOne fills s with one check, judged as if it were enforced. It reports
+// whether the probe has that check.
+func (r *Registry) surveyOne(p Probe, name string, s *survey) (found bool) {
+	r.locked(func(now time.Time) {
+		e := r.checks[name]
+		if found = e != nil && e.Probes&p != 0; !found {
+			return
+		}
+		if p == Readiness && r.phase.closed { // its last result will never be renewed
+			s.obstacles = append(s.obstacles, ErrClosed)
+		}
+		s.add(e, e.standing.unmet()&p != 0, &r.clock, now)
+	})
+	return found
+}
+
+func (s *survey) status() Status {
+	if len(s.obstacles) > 0 {
+		return Fail
+	}
+	status := Pass
+	for i := range s.findings {
+		switch f := &s.findings[i]; {
+		case f.excluded:
+		case f.blocks:
+			return Fail
+		case f.Status == Warn || f.Status == Fail:
+			status = Warn
+		}
+	}
+	return status
+}
