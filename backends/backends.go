@@ -17,7 +17,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -26,6 +25,7 @@ import (
 	"github.com/health/health"
 	"github.com/health/health/httpprobe"
 	"github.com/health/health/internal/safetext"
+	"github.com/health/health/internal/validate"
 )
 
 // Mesh says whether a service mesh keeps pods from being addressed directly.
@@ -128,8 +128,7 @@ func New(cfg Config) (*Set, error) {
 
 func validAddr(addr string) bool {
 	host, port, err := net.SplitHostPort(addr)
-	n, _ := strconv.Atoi(port)
-	return err == nil && host != "" && n > 0 && n < 1<<16 && !strings.ContainsAny(host, "/?#@ \t\r\n")
+	return err == nil && host != "" && validate.Port(port) && !strings.ContainsAny(host, "/?#@ \t\r\n")
 }
 
 // Update replaces the addresses, each host:port, in time linear in their number.

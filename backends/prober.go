@@ -3,13 +3,13 @@ package backends
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"time"
 
 	"github.com/health/health"
 	"github.com/health/health/httpprobe"
+	"github.com/health/health/internal/usercode"
 )
 
 // A prober holds the targets that are due for a probe. The set's lock guards it.
@@ -41,19 +41,16 @@ func (s *Set) startProbes() {
 
 func (s *Set) probe(ctx context.Context, t *target) {
 	began := time.Now()
-	err, meshLike := health.ErrPanic, false
-	defer func() {
-		if p := recover(); p != nil {
-			err = fmt.Errorf("%w: %v", health.ErrPanic, p)
+	probe := health.CheckerFunc(func(ctx context.Context) error { return s.cfg.Probe(ctx, t.addr) })
+	usercode.Call(ctx, probe, func(err error, crash *usercode.Crash) {
+		if crash == nil && health.IsDegraded(err) {
+			err = usercode.Late(ctx)
 		}
-		s.finish(t, began, err, meshLike)
-	}()
-	if err = s.cfg.Probe(ctx, t.addr); health.IsDegraded(err) {
-		err = nil
-	}
-	var status *httpprobe.StatusError
-	answered := errors.As(err, &status)
-	meshLike = !answered || status.Code == http.StatusBadGateway || status.Code == http.StatusServiceUnavailable
+		var status *httpprobe.StatusError
+		answered := errors.As(err, &status)
+		meshLike := !answered || status.Code == http.StatusBadGateway || status.Code == http.StatusServiceUnavailable
+		s.finish(t, began, err, meshLike && crash == nil)
+	})
 }
 
 func (s *Set) finish(t *target, began time.Time, err error, meshLike bool) {

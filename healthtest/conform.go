@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/health/health"
+	"github.com/health/health/internal/usercode"
 )
 
 // A Subject is a checker, with the means to disturb what it checks. The
@@ -141,21 +142,18 @@ func (s Subject) await(pass bool) error {
 func (s Subject) call(limit time.Duration) (result, misconduct error) {
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
-	ended := make(chan [2]error, 1)
-	go func() {
-		outcome := [2]error{nil, errors.New("Check called runtime.Goexit")}
-		defer func() {
-			if p := recover(); p != nil {
-				outcome[1] = fmt.Errorf("Check panicked: %v", p)
-			}
-			ended <- outcome
-		}()
-		outcome = [2]error{s.Checker.Check(ctx), nil}
-	}()
-	select {
-	case outcome := <-ended:
-		return outcome[0], outcome[1]
-	case <-time.After(limit + overrun):
+	overdue, stop := context.WithTimeout(context.Background(), limit+overrun)
+	defer stop()
+	future := usercode.NewFuture()
+	go future.Call(overdue, health.CheckerFunc(func(context.Context) error { return s.Checker.Check(ctx) }))
+	crash, result := future.Await(overdue)
+	switch {
+	case crash != nil && crash.Value == nil:
+		return nil, errors.New("Check called runtime.Goexit")
+	case crash != nil:
+		return nil, fmt.Errorf("Check panicked: %v", crash.Value)
+	case overdue.Err() != nil:
 		return nil, fmt.Errorf("Check had not returned %v after its context ended", overrun)
 	}
+	return result, nil
 }

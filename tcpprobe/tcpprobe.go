@@ -12,12 +12,12 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/health/health/internal/budget"
 	"github.com/health/health/internal/safetext"
+	"github.com/health/health/internal/validate"
 )
 
 // Config configures a [Checker]. The zero value dials and closes.
@@ -66,7 +66,7 @@ func (c *Checker) Validate() error {
 	if err != nil || strings.ContainsAny(host, "/ \t\r\n") {
 		return fmt.Errorf("tcpprobe: address %s is not host:port, [IPv6]:port or unix:/path", safetext.Quote(c.address))
 	}
-	if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
+	if !validate.Port(port) {
 		return fmt.Errorf("tcpprobe: address %s needs a port from 1 to 65535", safetext.Quote(c.address))
 	}
 	return nil

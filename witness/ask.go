@@ -11,6 +11,7 @@ import (
 
 	"github.com/health/health/internal/budget"
 	"github.com/health/health/internal/httpcall"
+	"github.com/health/health/internal/usercode"
 )
 
 // This file decides when peers are asked.
@@ -36,7 +37,7 @@ func (c *Checker) investigate(ctx context.Context, o *outage) finding {
 		defer cancel()
 		c.roster.refresh(limited)
 		answers := c.askAll(limited, c.roster.sample())
-		if budget.Err(ctx) != nil {
+		if usercode.Ended(ctx) != nil {
 			return // we were cancelled or frozen: the silence is not the peers'
 		}
 		c.mu.Lock()
@@ -56,7 +57,7 @@ func (c *Checker) survey(ctx context.Context) error {
 		defer cancel()
 		c.roster.refresh(limited)
 		answers := c.findAnyPeer(limited)
-		if budget.Err(ctx) != nil {
+		if usercode.Ended(ctx) != nil {
 			return
 		}
 

@@ -3,11 +3,11 @@ package witness
 import (
 	"context"
 	"fmt"
-	"runtime/debug"
 	"time"
 
 	"github.com/health/health"
 	"github.com/health/health/internal/budget"
+	"github.com/health/health/internal/usercode"
 )
 
 // An innerChecker runs the wrapped checker so that, whatever that does, there is
@@ -23,33 +23,24 @@ func (in innerChecker) check(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 
-	result := make(chan error, 1)
+	future := usercode.NewFuture()
 	select {
 	case in.busy <- struct{}{}:
-		go in.call(ctx, result)
+		go future.Call(ctx, health.CheckerFunc(in.call))
 	case <-ctx.Done(): // an earlier call is stuck
 	}
-	select {
-	case err := <-result:
-		if err != nil || budget.Err(ctx) == nil { // a late pass is not believed
-			return err
-		}
-	case <-ctx.Done():
+	crash, err := future.Await(ctx)
+	if crash != nil {
+		// The registry cannot see that goroutine's stack, so the error carries it.
+		return fmt.Errorf("%w\n%s", err, crash.Stack)
 	}
-	return fmt.Errorf("%w after %v", health.ErrTimeout, limit.Round(10*time.Millisecond))
+	if err == usercode.ErrLate { //nolint:errorlint // the checker's own error may wrap it
+		return fmt.Errorf("%w after %v", health.ErrTimeout, limit.Round(10*time.Millisecond))
+	}
+	return err
 }
 
-func (in innerChecker) call(ctx context.Context, result chan<- error) {
-	var err error
-	returned := false
-	defer func() {
-		if !returned {
-			// The registry cannot see this goroutine's stack, so the error carries it.
-			err = fmt.Errorf("%w: %v\n%s", health.ErrPanic, recover(), debug.Stack())
-		}
-		<-in.busy
-		result <- err
-	}()
-	err = in.Check(ctx)
-	returned = true
+func (in innerChecker) call(ctx context.Context) error {
+	defer func() { <-in.busy }()
+	return in.Check(ctx)
 }

@@ -25,8 +25,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/budget"
 	"github.com/health/health/internal/httpcall"
+	"github.com/health/health/internal/usercode"
 	"github.com/health/health/internal/validate"
 )
 
@@ -135,7 +135,7 @@ func (c *Checker) Check(ctx context.Context) error {
 	}
 	began := time.Now()
 	err := c.inner.check(ctx)
-	if abandoned := budget.Err(ctx); abandoned != nil {
+	if abandoned := usercode.Ended(ctx); abandoned != nil {
 		return abandoned // says nothing about the dependency
 	}
 	ok := err == nil || health.IsDegraded(err)

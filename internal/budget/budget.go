@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/health/health"
+	"github.com/health/health/internal/usercode"
 )
 
 // Default is a registry's default timeout, and stands in for a missing deadline.
@@ -29,23 +29,14 @@ func Early(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(ctx, left-min(left/20, 150*time.Millisecond))
 }
 
-// Err is like ctx.Err, but goes by the clock too: after the process was frozen,
-// a context's timer may not have fired yet.
-func Err(ctx context.Context) error {
-	if err := ctx.Err(); err != nil || Left(ctx) > 0 {
-		return err
-	}
-	return context.DeadlineExceeded
-}
-
 // Blame returns why an operation failed with err. If ctx has ended, err is only
 // a symptom, such as a closed connection.
 func Blame(ctx context.Context, err error) error {
-	switch cause := Err(ctx); {
+	switch cause := usercode.Ended(ctx); {
 	case cause == nil:
 		return err
 	case errors.Is(cause, context.DeadlineExceeded):
-		return fmt.Errorf("%w (%w)", health.ErrTimeout, cause)
+		return fmt.Errorf("%w (%w)", usercode.ErrTimeout, cause)
 	default:
 		return cause
 	}

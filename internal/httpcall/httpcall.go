@@ -10,10 +10,10 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/health/health/internal/safetext"
+	"github.com/health/health/internal/validate"
 )
 
 // A Client makes GET requests. It is safe for concurrent use.
@@ -105,7 +105,7 @@ func Parse(target string) (*url.URL, error) {
 		}
 		return nil, fmt.Errorf("the URL%s is not of the form http[s]://host[:port]/path", shown)
 	}
-	if n, err := strconv.ParseUint(u.Port(), 10, 16); u.Port() != "" && (err != nil || n == 0) {
+	if u.Port() != "" && !validate.Port(u.Port()) {
 		return nil, errors.New("the URL's port is not from 1 to 65535")
 	}
 	return u, nil

@@ -1,7 +1,10 @@
-// Package validate inspects the interface values that users hand in.
+// Package validate inspects the values that users hand in.
 package validate
 
-import "reflect"
+import (
+	"reflect"
+	"strconv"
+)
 
 // IsNil reports whether v is nil, or holds a nil pointer or function.
 func IsNil(v any) bool { // any: callers have various interface types
@@ -15,4 +18,10 @@ func Of(v any) error {
 		return v.Validate()
 	}
 	return nil
+}
+
+// Port reports whether s is a number from 1 to 65535.
+func Port(s string) bool {
+	n, err := strconv.ParseUint(s, 10, 16)
+	return err == nil && n > 0
 }
