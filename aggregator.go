@@ -6,7 +6,9 @@ package health
 func (r *Registry) IsReady() bool { return r.verdict().passes(Readiness) }
 
 // IsLive reports whether no enforced Liveness check is Fail. To err towards not
-// killing, it is true until the service has started, and from Drain or Close on.
+// killing, it is true until the service has started, and from Drain or Close on;
+// and only failures after startup count. But it is false for good once a
+// [Heartbeat] is aborted, unless that happens after Drain.
 func (r *Registry) IsLive() bool { return r.verdict().passes(Liveness) }
 
 // IsStarted reports whether Start has been called and every enforced Startup
@@ -21,6 +23,7 @@ const (
 	hasBegun verdict = 1 << (8 + iota)
 	isDraining
 	isClosed
+	isFit // the life cycle allows traffic; only Readiness checks may stand in the way
 )
 
 func (v verdict) has(bits verdict) bool { return v&bits == bits }
@@ -28,10 +31,14 @@ func (v verdict) passes(p Probe) bool   { return v.has(verdict(p)) }
 
 func (r *Registry) verdict() verdict { return verdict(r.published.Load()) }
 
+// notDead is a condition beside the probes' own: nothing has been aborted. Unlike
+// that of Liveness, it holds at every step of the life cycle.
+const notDead Probe = 1 << 7
+
 // A tally counts the enforced checks that do not meet each probe's condition.
 // The verdicts follow from it, so a result costs the same however many checks
 // there are.
-type tally struct{ readiness, liveness, startup int }
+type tally struct{ readiness, liveness, startup, dead int }
 
 func (t *tally) add(p Probe, n int) {
 	if p&Readiness != 0 {
@@ -43,52 +50,58 @@ func (t *tally) add(p Probe, n int) {
 	if p&Startup != 0 {
 		t.startup += n
 	}
+	if p&notDead != 0 {
+		t.dead += n
+	}
 }
 
-// recountLocked brings the tally up to date with one entry.
+// heldBack returns the conditions that the entry holds back, were it on the probes.
+func (e *entry) heldBack(probes Probe) Probe {
+	if e.Mode != Enforce {
+		return 0
+	}
+	return e.standing.unmet(probes)
+}
+
+// recountLocked brings the tally and the groups up to date with one entry.
 func (r *Registry) recountLocked(e *entry) {
+	registered := r.checks[e.Name] == e
 	r.holding.add(e.holds, -1)
-	e.holds = 0
-	if e.Mode == Enforce && r.checks[e.Name] == e {
-		e.holds = e.standing.unmet() & e.Probes
+	if e.holds = 0; registered {
+		e.holds = e.heldBack(e.Probes)
 	}
 	r.holding.add(e.holds, +1)
+
+	if clears := registered && e.heldBack(Readiness)&Readiness == 0; clears != e.clearsGroups {
+		e.clearsGroups = clears
+		r.groups.count(e.Name, clears)
+	}
 }
 
-// judgeLocked computes the verdict.
-func (r *Registry) judgeLocked() (v verdict) {
-	if r.phase.begun {
-		v |= hasBegun
+// judge computes the verdict.
+func judge(p phase, holding tally) (v verdict) {
+	set := func(bits verdict, condition bool) {
+		if condition {
+			v |= bits
+		}
 	}
-	if r.phase.leaving() {
-		v |= isDraining
-	}
-	if r.phase.closed {
-		v |= isClosed
-	}
-	return v | verdict(r.passingLocked())
-}
-
-func (r *Registry) passingLocked() Probe {
-	started := r.IsStarted() || r.phase.begun && !r.phase.closed && r.holding.startup == 0
-	switch {
-	case !started:
-		return Liveness
-	case r.phase.leaving():
-		return Startup | Liveness
-	case r.holding.liveness > 0:
-		return Startup
-	case r.holding != tally{}:
-		return Startup | Liveness
-	default:
-		return allProbes
-	}
+	live := holding.dead == 0 && (holding.liveness == 0 || !p.judgesLiveness())
+	fit := p.started && live && !p.leaving() && holding.startup == 0
+	set(verdict(Startup), p.started)
+	set(verdict(Liveness), live)
+	set(verdict(Readiness), fit && holding.readiness == 0)
+	set(isFit, fit)
+	set(hasBegun, p.begun)
+	set(isDraining, p.leaving())
+	set(isClosed, p.closed)
+	return v
 }
 
 // publishVerdictLocked stores the verdict, and reports whether it has moved.
 func (r *Registry) publishVerdictLocked() bool {
-	v := r.judgeLocked()
-	if v == r.verdict() {
+	before, v := r.verdict(), judge(r.phase, r.holding)
+	r.groups.publish(before, v)
+	if v == before {
 		return false
 	}
 	r.published.Store(uint32(v))

@@ -81,6 +81,9 @@ func TestLivenessErrsTowardsNotKilling(t *testing.T) {
 		assert.Equal(t, health.Liveness, r.verdicts(), "not judged until started")
 
 		boot.Open()
+		elapse(time.Minute - 1)
+		assert.Equal(t, all, r.verdicts(), "it is judged from now on, with its whole grace")
+		elapse(1)
 		assert.Equal(t, health.Startup, r.verdicts())
 		assert.Equal(t, []string{"loop"}, names(r.Report(health.Readiness).Checks))
 		r.Unregister("loop")
@@ -218,4 +221,34 @@ func TestGateConforms(t *testing.T) {
 	var gate health.Gate
 	gate.Open()
 	healthtest.Conform(t, healthtest.Subject{Checker: &gate, Break: func() { gate.Shut(nil) }, Heal: gate.Open})
+}
+
+func TestTheEndOfStartupGivesReadinessNoMoreGrace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var boot, both health.Gate
+		both.Open()
+		r := started(t, health.Check{Name: "boot", Checker: &boot, Probes: health.Startup},
+			health.Check{Name: "both", Checker: &both, Probes: health.Readiness | health.Liveness, Grace: time.Minute})
+		both.Shut(nil)
+		elapse(40 * time.Second)
+		boot.Open()
+		elapse(20*time.Second - 1)
+		assert.Equal(t, all, r.verdicts())
+		elapse(1)
+		assert.Equal(t, health.Startup|health.Liveness, r.verdicts())
+		elapse(40*time.Second - 1)
+		assert.True(t, r.IsLive())
+		elapse(1)
+		assert.False(t, r.IsLive())
+	})
+}
+
+func TestIsDrainingAndIsClosed(t *testing.T) {
+	first, second := newRig(t, health.Config{}), newRig(t, health.Config{})
+	first.Start()
+	assert.False(t, first.IsDraining() || first.IsClosed())
+	first.Drain()
+	assert.True(t, first.IsDraining() && !first.IsClosed())
+	second.Close()
+	assert.True(t, second.IsDraining() && second.IsClosed())
 }

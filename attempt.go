@@ -9,13 +9,16 @@ import (
 // on its behalf. An attempt ends at its timeout, while its call may stay in the
 // checker for ever.
 type attempt struct {
-	open         bool   // attempt number seq awaits its result
 	seq          uint64 // attempts begun
-	called       uint64 // the attempt that the latest call was made for
 	began, due   time.Time
 	waitingSince time.Time          // for a first pass
-	cancel       context.CancelFunc // non-nil while a call is in the checker
-	base         context.Context    // of every call
+	behind       time.Duration      // the clock, when it began
+	spent        time.Duration      // counted time of the interrupted attempts since the last result
+	cancel       context.CancelFunc // of its call, while that is in the checker
+	calls        int32              // in the checker, its own and earlier ones
+	open         bool               // attempt number seq awaits its result
+	called       bool               // it has had its call
+	early        bool               // it began before liveness was judged, so only a pass counts
 }
 
 // A call is to be made without the lock.
@@ -23,47 +26,72 @@ type call struct {
 	entry   *entry // nil if there is no call to make
 	checker Checker
 	ctx     context.Context
+	cancel  context.CancelFunc
 	seq     uint64
 }
 
-func (a *attempt) begin(now time.Time) {
+func (a *attempt) begin(c *clock, now time.Time) {
 	a.seq++
-	a.open, a.began = true, now
+	a.began, a.behind = now, c.behind(now)
+	a.open, a.called, a.early, a.cancel = true, false, false, nil
 }
 
-// needsCall reports whether the attempt is open, and no earlier call is in its way.
-func (a *attempt) needsCall() bool { return a.open && a.cancel == nil }
+func (a *attempt) countedStart() time.Time { return a.began.Add(-a.behind) }
 
-// enter returns the context for the open attempt's call.
-func (a *attempt) enter(timeout time.Duration) (ctx context.Context) {
-	a.called = a.seq
-	ctx, a.cancel = context.WithDeadline(a.base, a.began.Add(timeout))
-	return ctx
+// deadline returns the counted time at which it times out. One interruption
+// leaves the next attempt its whole timeout, so it cannot fail a slow but healthy
+// check. After that the time adds up, so no run of them can hide a silent one.
+func (a *attempt) deadline(timeout time.Duration) time.Time {
+	return a.countedStart().Add(timeout - max(a.spent-timeout, 0))
 }
 
-// leave notes that the call has returned.
-func (a *attempt) leave() {
-	a.cancel()
-	a.cancel = nil
+// needsCall reports whether it lacks its call, and there is room for one.
+func (a *attempt) needsCall(maxCalls int) bool {
+	return a.open && !a.called && int(a.calls) < maxCalls
 }
 
-// drop ends the attempt without a result.
-func (a *attempt) drop() {
+// enter returns the context for its call.
+func (a *attempt) enter(parent context.Context, timeout time.Duration) (ctx context.Context, _ context.CancelFunc) {
+	a.called = true
+	a.calls++
+	ctx, a.cancel = context.WithDeadline(parent, a.began.Add(timeout))
+	return ctx, a.cancel
+}
+
+// leave notes that a call has returned.
+func (a *attempt) leave(c call) {
+	c.cancel()
+	a.calls--
+	if c.seq == a.seq {
+		a.cancel = nil
+	}
+}
+
+// drop ends it without a result, and makes the next one due.
+func (a *attempt) drop(now time.Time) {
 	if a.open && a.cancel != nil {
 		a.cancel()
 	}
-	a.open = false
+	a.open, a.spent, a.due = false, 0, now
 }
 
-// resume puts a pause into the context of later calls. ended counts the
-// attempts that have had a result.
-func (a *attempt) resume(pause span, ended uint64) {
-	a.waitingSince = pause.to
-	if last, ok := a.base.Value(lastPauseKey{}).(span); ok && ended == last.attempts {
-		pause.from = last.from // the checker may not have heard of that one yet
+// interrupt is like drop, but the time without an answer is remembered.
+func (a *attempt) interrupt(c *clock, now time.Time) {
+	if a.open {
+		spent := a.spent + c.counted(now).Sub(a.countedStart())
+		a.drop(now)
+		a.spent = spent
 	}
-	pause.attempts = ended
-	a.base = context.WithValue(context.Background(), lastPauseKey{}, pause)
+}
+
+// timeOut returns its error, once the deadline has come.
+func (a *attempt) timeOut(timeout time.Duration, now time.Time) error {
+	// Unless the deadline was brought forward, the call's context ends by itself,
+	// with DeadlineExceeded.
+	if a.cancel != nil && now.Before(a.began.Add(timeout)) {
+		a.cancel()
+	}
+	return timeoutError{timeout, !a.called}
 }
 
 // A timeoutError is both ErrTimeout and context.DeadlineExceeded, so callers

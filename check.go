@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/health/health/internal/safetext"
+	"github.com/health/health/internal/usercode"
 	"github.com/health/health/internal/validate"
 )
 
@@ -17,6 +18,7 @@ type Check struct {
 	// and '.'. It appears in responses, logs, metrics and variable names.
 	Name string
 
+	// Checker may be nil, or misconfigured, while the check is Off.
 	Checker Checker
 
 	// Probes are the probes that the check can hold back. Zero means Readiness.
@@ -40,8 +42,8 @@ type Check struct {
 	// each pause by up to a tenth.
 	Interval time.Duration
 
-	// Timeout limits one attempt, even if the checker ignores its context. Zero
-	// means 3s.
+	// Timeout limits one attempt, even if the checker ignores its context. Time in
+	// which the process did not run is not counted. Zero means 3s.
 	Timeout time.Duration
 
 	// RetryInterval replaces Interval before the first pass and while the check
@@ -52,6 +54,12 @@ type Check struct {
 	// SuccessThreshold is how many passes in a row end an outage. The first pass
 	// ever needs no more than itself. Zero means 1.
 	SuccessThreshold int
+
+	// MaxCalls is how many calls may be in the checker at once. Raise it for a
+	// driver that ignores its context, and can be stuck on one dead connection
+	// while new ones work; the checker must then be safe for concurrent use. Each
+	// stuck call keeps its goroutine. Zero means 1.
+	MaxCalls int
 }
 
 // A Probe is a set of the questions that a registry answers. Zero means
@@ -103,13 +111,17 @@ func (m Mode) String() string {
 	return [...]string{"enforce", "observe", "off"}[m]
 }
 
-const maxNameLen = 128
+const (
+	maxNameLen = 128
+	nameRule   = "must be 1 to 128 letters, digits, '-', '_' or '.', and not a lone . or .."
+)
 
 func (c Check) withDefaults() Check {
 	c.Probes = cmp.Or(c.Probes, Readiness)
 	c.Interval = cmp.Or(c.Interval, 5*time.Second)
 	c.Timeout = cmp.Or(c.Timeout, 3*time.Second)
 	c.SuccessThreshold = cmp.Or(c.SuccessThreshold, 1)
+	c.MaxCalls = cmp.Or(c.MaxCalls, 1)
 	return c
 }
 
@@ -122,15 +134,19 @@ func (c Check) durations() [4]namedDuration {
 	return [...]namedDuration{{"Grace", c.Grace}, {"Interval", c.Interval}, {"Timeout", c.Timeout}, {"RetryInterval", c.RetryInterval}}
 }
 
-// problems lists what is wrong with the check as written. It runs user code.
-func (c Check) problems() []error {
+// problems lists what is wrong with the check as written. The checker of one
+// that is not to run may be anything, so that a dependency that is absent can be
+// switched off. It runs user code.
+func (c Check) problems(inForce Mode) []error {
 	var errs []error
 	fail := func(text string) { errs = append(errs, errors.New(text)) }
 	if !validName(c.Name) {
-		fail("Name must be 1 to 128 letters, digits, '-', '_' or '.', and not a lone . or ..")
+		fail("Name " + nameRule)
 	}
-	if err := validateChecker(c.Checker); err != nil {
-		errs = append(errs, err)
+	if inForce != Off {
+		if err := validateChecker(c.Checker); err != nil {
+			errs = append(errs, err)
+		}
 	}
 	if c.Probes&^allProbes != 0 {
 		fail("Probes is unknown: " + c.Probes.String() + "; combine Readiness, Liveness and Startup")
@@ -148,6 +164,9 @@ func (c Check) problems() []error {
 	}
 	if c.SuccessThreshold < 0 {
 		fail(fmt.Sprint("SuccessThreshold is negative: ", c.SuccessThreshold))
+	}
+	if c.MaxCalls < 0 {
+		fail(fmt.Sprint("MaxCalls is negative: ", c.MaxCalls))
 	}
 	return errs
 }
@@ -171,5 +190,5 @@ func validateChecker(c Checker) (err error) {
 			err = fmt.Errorf("%w in Validate: %v", ErrPanic, p)
 		}
 	}()
-	return validate.Of(c)
+	return usercode.Tame(validate.Of(c))
 }

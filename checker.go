@@ -12,8 +12,9 @@ import (
 //
 // Check returns nil for a pass. It should return soon after ctx ends; if it
 // does not, the attempt fails all the same and its result is dropped. A panic
-// is a failed attempt. A registered check has one call running at most, but a
-// Checker that is registered twice must be safe for concurrent use.
+// is a failed attempt. A registered check has one call running at most, unless
+// its MaxCalls allows more; but a Checker that is registered twice must be safe
+// for concurrent use.
 //
 // A Checker that can tell that it is misconfigured should also have a method
 //
@@ -51,11 +52,11 @@ func NoGrace(err error) error { return mark(err, grace.Fatal) }
 // IsDegraded reports whether err counts as marked by [Degraded]. Marks survive
 // wrapping, and the outermost wins. A joined error is degraded only if every
 // branch is.
-func IsDegraded(err error) bool { return outcomeOf(err) == grace.Degraded }
+func IsDegraded(err error) bool { return readingOf(err).outcome == grace.Degraded }
 
 // IsNoGrace reports whether err counts as marked by [NoGrace]. Marks survive
 // wrapping, and the outermost wins. For a joined error, one branch is enough.
-func IsNoGrace(err error) bool { return outcomeOf(err) == grace.Fatal }
+func IsNoGrace(err error) bool { return readingOf(err).outcome == grace.Fatal }
 
 type markedError struct {
 	error
@@ -68,7 +69,7 @@ func mark(err error, o grace.Outcome) error {
 	if err == nil {
 		return nil
 	}
-	return &markedError{err, o}
+	return &markedError{usercode.Tame(err), o}
 }
 
 // outcomeOf walks the error tree itself because errors.As stops at the first
@@ -78,13 +79,11 @@ func outcomeOf(err error) grace.Outcome {
 		return grace.Passed
 	}
 	for ; err != nil; err = errors.Unwrap(err) {
-		switch e := err.(type) { //nolint:errorlint // one level at a time, on purpose
-		case *markedError:
-			return e.outcome
-		case interface{ WrappedErrors() []error }: // go-multierror
-			return worstOutcome(e.WrappedErrors())
-		case interface{ Unwrap() []error }:
-			return worstOutcome(e.Unwrap())
+		if marked, ok := err.(*markedError); ok { //nolint:errorlint // one level at a time, on purpose
+			return marked.outcome
+		}
+		if branches, joined := usercode.Branches(err); joined {
+			return worstOutcome(branches)
 		}
 	}
 	return grace.Failed

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"testing"
 	"time"
 
@@ -30,7 +31,7 @@ func allocsPerProbe(h http.Handler, target, accept string) float64 {
 	})
 }
 
-func withGates(t *testing.T, n int, gate *health.Gate) *health.Registry {
+func withGates(t testing.TB, n int, gate *health.Gate) *health.Registry {
 	reg := health.New(health.Config{Env: vars{}, Logger: slog.New(slog.DiscardHandler)})
 	t.Cleanup(reg.Close)
 	for i := range n {
@@ -65,4 +66,65 @@ func TestSharedHeadersSurviveMiddleware(t *testing.T) {
 	r := newRig(t, health.Config{})
 	r.do("GET", "/livez").Header().Add("Cache-Control", "private")
 	assert.Equal(t, []string{"no-store"}, r.do("GET", "/livez").Header()["Cache-Control"])
+}
+
+func liveHeap() int64 {
+	runtime.GC()
+	runtime.GC()
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return int64(m.HeapAlloc)
+}
+
+func TestAnIdleWatcherHoldsNothingForEachCheck(t *testing.T) {
+	const watchers = 200
+	var gate health.Gate
+	reg := withGates(t, 1000, &gate)
+	before := liveHeap()
+	var streams []<-chan health.Event
+	for range watchers {
+		streams = append(streams, reg.Watch(t.Context()))
+	}
+	gate.Open() // merged into the first event
+	for _, events := range streams {
+		require.Len(t, (<-events).Changed, 1000)
+	}
+	assert.Less(t, (liveHeap()-before)/watchers, int64(4<<10))
+}
+
+func BenchmarkOneResult(b *testing.B) {
+	for _, watchers := range []int{1, 5000} {
+		b.Run(fmt.Sprint(watchers, " watchers"), func(b *testing.B) {
+			var gate health.Gate
+			gate.Open()
+			reg := withGates(b, 1, &gate)
+			for range watchers {
+				<-reg.Watch(b.Context())
+			}
+			for b.Loop() {
+				gate.Open()
+			}
+		})
+	}
+}
+
+func BenchmarkStartWith10000Checks(b *testing.B) {
+	for _, strays := range []int{0, 100} {
+		b.Run(fmt.Sprint(strays, " stray variables"), func(b *testing.B) {
+			env, checks := vars{}, make([]health.Check, 10_000)
+			for i := range strays {
+				env[fmt.Sprint("HEALTH_GONE_", i, "_GRACE")] = "5"
+			}
+			for i := range checks {
+				checks[i] = health.Check{Name: fmt.Sprint("shard-", i), Mode: health.Off}
+			}
+			for b.Loop() {
+				b.StopTimer()
+				reg := health.New(health.Config{Env: env, Logger: slog.New(slog.DiscardHandler)})
+				require.NoError(b, reg.Register(checks...))
+				b.StartTimer()
+				reg.Start()
+			}
+		})
+	}
 }

@@ -13,23 +13,33 @@ type entry struct {
 	standing standing // what the results add up to: standing.go
 	attempt  attempt  // the attempt that runs, or is next: attempt.go
 
-	serial  uint64      // in the order of registration
-	slot    wakeup.Slot // in the schedule
-	holds   Probe       // the probes that it holds back, as the tally has them
-	retired bool        // unregistered, or the registry is closed
+	link         link          // the way back, for Gates and Heartbeats
+	serial       uint64        // in the order of registration
+	slot         wakeup.Slot   // in the schedule
+	journal      *journal      // the log's; nil until there has been an error
+	silenceLimit time.Duration // the least of its heartbeats'; zero if it has none
+	holds        Probe         // the conditions that it holds back, as the tally has them
+	clearsGroups bool          // likewise, as its groups have it
+	retired      bool          // unregistered, or the registry is closed
+}
+
+func newEntry(r *Registry, s settings) *entry {
+	e := &entry{settings: s, standing: standing{awaited: true}}
+	e.link = link{r, e}
+	return e
 }
 
 // changedLocked is the one place that tells the tally, the watchers and the log
 // of a change in an entry's standing.
-func (r *Registry) changedLocked(e *entry, before summary) {
+func (r *Registry) changedLocked(e *entry, before summary, now time.Time) {
 	after := e.standing.summary()
 	if after == before {
 		return
 	}
 	r.recountLocked(e)
 	r.watch.note(e)
-	if after.status != before.status || after.inWindow() != before.inWindow() {
-		r.logStatusLocked(e)
+	if after.status != before.status || after.inWindow() != before.inWindow() || after.dead != before.dead {
+		r.logStatusLocked(e, now)
 	}
 }
 
@@ -40,7 +50,7 @@ func (e *entry) result(res *Result, c *clock, now time.Time) {
 	res.Probes, res.Mode, res.Grace = e.Probes, e.Mode, e.Grace
 	res.Since, res.GraceEnds, res.LastRun, res.LastPass = s.since, s.state.Ends, s.lastRun, s.lastPass
 	res.Duration, res.Attempts, res.Failures = s.duration, s.attempts, s.failures
-	if c.paused() {
-		res.GraceEnds = s.state.Delay(now.Sub(c.pausedAt)).Ends
+	if s.state.InWindow() {
+		res.GraceEnds = c.real(s.state.Ends, now)
 	}
 }

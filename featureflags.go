@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"maps"
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/health/health/internal/envvalue"
@@ -15,13 +14,13 @@ import (
 	"github.com/health/health/internal/safetext"
 )
 
-// An override is a variable that replaces one field of a check.
-type override struct {
+// A field is one of a check's that a variable can replace.
+type field struct {
 	suffix string
 	set    func(c *Check, value string) error
 }
 
-var overrides = [...]override{
+var fields = [...]field{
 	{"_MODE", setMode},
 	{"_GRACE", func(c *Check, v string) (err error) { c.Grace, err = envvalue.Duration(v); return }},
 	{"_INTERVAL", func(c *Check, v string) (err error) { c.Interval, err = envvalue.PositiveDuration(v); return }},
@@ -37,7 +36,15 @@ func setMode(c *Check, value string) error {
 			return nil
 		}
 	}
-	return errors.New("want enforce, observe or off")
+	// YAML turns an unquoted off into false, and on into true.
+	on, err := envvalue.Bool(value)
+	if err != nil {
+		return errors.New("want enforce, observe or off")
+	}
+	if c.Mode = Off; on {
+		c.Mode = Enforce
+	}
+	return nil
 }
 
 // An environment is a registry's unchanging copy of the variables.
@@ -64,16 +71,6 @@ func newEnvironment(prefix string, vars map[string]string) environment {
 	return env
 }
 
-// envKey returns a check's name as its variables spell it.
-func envKey(name string) string {
-	return strings.Map(func(r rune) rune {
-		if r == '-' || r == '.' {
-			return '_'
-		}
-		return r
-	}, strings.ToUpper(name))
-}
-
 // apply returns c as the variables leave it, and an error for each that cannot
 // be read.
 func (env environment) apply(c Check) (_ settings, errs []error) {
@@ -92,19 +89,19 @@ func (env environment) apply(c Check) (_ settings, errs []error) {
 			c.Mode, heldByFlag = Observe, true
 		}
 	}
-	stem := env.prefix + envKey(c.Name)
-	for _, o := range overrides {
-		read(stem+o.suffix, o.set)
+	stem := env.prefix + envvalue.Canonical(c.Name)
+	for _, f := range fields {
+		read(stem+f.suffix, f.set)
 	}
 	return settings{c.withDefaults(), heldByFlag && env.vars[stem+"_MODE"] == ""}, errs
 }
 
 // names returns every variable that bears on a check.
 func (env environment) names(s *settings) []string {
-	stem := env.prefix + envKey(s.Name)
-	names := make([]string, 0, len(overrides)+1)
-	for _, o := range overrides {
-		names = append(names, stem+o.suffix)
+	stem := env.prefix + envvalue.Canonical(s.Name)
+	names := make([]string, 0, len(fields)+1)
+	for _, f := range fields {
+		names = append(names, stem+f.suffix)
 	}
 	if s.Flag != "" {
 		names = append(names, s.Flag)
@@ -116,38 +113,15 @@ func (env environment) names(s *settings) []string {
 func (env environment) logInForce(s *settings, log *logqueue.Queue) {
 	for _, name := range env.names(s) {
 		value, ok := env.vars[name]
-		if ok && (name != s.Flag || env.vars[env.prefix+envKey(s.Name)+"_MODE"] == "") {
+		if ok && (name != s.Flag || env.vars[env.prefix+envvalue.Canonical(s.Name)+"_MODE"] == "") {
 			log.Add(slog.LevelInfo, "health variable in force", nil, "check", s.Name, "variable", name, "value", envvalue.Clean(value))
-		}
-	}
-}
-
-// warnOfStrays logs each variable under the prefix that no entry reads.
-func (env environment) warnOfStrays(entries []*entry, log *logqueue.Queue) {
-	var suspects, known []string
-	for name, value := range env.vars {
-		if strings.HasPrefix(strings.ToUpper(name), strings.ToUpper(env.prefix)) && !envvalue.FromKubernetes(name, value) {
-			suspects = append(suspects, name)
-		}
-	}
-	if len(suspects) == 0 {
-		return
-	}
-	for _, e := range entries {
-		known = append(known, env.names(&e.settings)...)
-	}
-	slices.Sort(suspects)
-	for _, name := range suspects {
-		if !slices.Contains(known, name) {
-			log.Add(slog.LevelWarn, "health variable matches no check registered so far", nil,
-				"variable", name, "nearest", cmp.Or(envvalue.Nearest(strings.ToUpper(name), known), "(none)"))
 		}
 	}
 }
 
 // reserveLocked claims an entry's name and variables, or says who has them.
 func (r *Registry) reserveLocked(e *entry) error {
-	key := envKey(e.Name)
+	key := envvalue.Canonical(e.Name)
 	clash := func(other *entry, variable string) error {
 		return fmt.Errorf("would share %s%s with check %s; rename one", r.env.prefix, variable, safetext.Quote(other.Name))
 	}
@@ -172,7 +146,7 @@ func (r *Registry) reserveLocked(e *entry) error {
 }
 
 func (r *Registry) releaseLocked(e *entry) {
-	if key := envKey(e.Name); r.byEnvKey[key] == e {
+	if key := envvalue.Canonical(e.Name); r.byEnvKey[key] == e {
 		delete(r.byEnvKey, key)
 	}
 }

@@ -1,6 +1,7 @@
 package health_test
 
 import (
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -28,6 +29,10 @@ func TestFlagAndModeVariables(t *testing.T) {
 		{health.Enforce, vars{"KV": "off", "HEALTH_ETCD_MODE": "Enforce"}, health.Enforce},
 		{health.Enforce, vars{"KV": "on", "HEALTH_ETCD_MODE": "off"}, health.Off},
 		{health.Off, vars{"KV": "on", "HEALTH_ETCD_MODE": "observe"}, health.Observe},
+		{health.Enforce, vars{"KV": "on", "HEALTH_ETCD_MODE": "false"}, health.Off}, // YAML's unquoted off
+		{health.Enforce, vars{"KV": "on", "HEALTH_ETCD_MODE": "Disabled"}, health.Off},
+		{health.Off, vars{"HEALTH_ETCD_MODE": "true"}, health.Enforce},
+		{health.Observe, vars{"HEALTH_ETCD_MODE": "on"}, health.Enforce},
 	} {
 		r := newRig(t, health.Config{Env: tc.env},
 			health.Check{Name: "etcd", Checker: new(health.Gate), Flag: "KV", Mode: tc.inCode},
@@ -73,11 +78,11 @@ func TestTheProcessEnvironmentIsReadOnceInNew(t *testing.T) {
 
 func TestUnreadableVariablesNameTheValueAndTheForms(t *testing.T) {
 	err := health.New(health.Config{EnvPrefix: "HEALTH_", Env: vars{
-		"KV": "maybe", "HEALTH_DB_MODE": "on", "HEALTH_DB_GRACE": "-1s", "HEALTH_DB_INTERVAL": "0",
+		"KV": "maybe", "HEALTH_DB_MODE": "strict", "HEALTH_DB_GRACE": "-1s", "HEALTH_DB_INTERVAL": "0",
 		"HEALTH_DB_TIMEOUT": "3\nweeks", "HEALTH_DB_RETRY_INTERVAL": "0s", "HEALTH_DB_SUCCESS_THRESHOLD": "0",
 	}}).Register(health.Check{Name: "db", Checker: passing(), Flag: "KV"})
 	for _, want := range []string{
-		`KV="maybe": want true/false`, `HEALTH_DB_MODE="on": want enforce, observe or off`,
+		`KV="maybe": want true/false`, `HEALTH_DB_MODE="strict": want enforce, observe or off`,
 		`HEALTH_DB_GRACE="-1s": want a duration of zero or more, such as 30s`, `HEALTH_DB_INTERVAL="0": want a duration above zero`,
 		`HEALTH_DB_TIMEOUT="3\nweeks"`, `HEALTH_DB_RETRY_INTERVAL="0s"`, `HEALTH_DB_SUCCESS_THRESHOLD="0": want a whole number`,
 	} {
@@ -113,4 +118,69 @@ func TestAMisspeltVariableGetsOneWarningWithTheNearestName(t *testing.T) {
 			"WARN health variable matches no check registered so far variable=health_db_mode nearest=HEALTH_DB_MODE",
 		}, r.start().start().log.with("WARN"))
 	})
+}
+
+func TestAMisspeltFlagGetsAWarningThatNamesBoth(t *testing.T) {
+	for typed, warns := range map[string]bool{
+		"kv_readiness": true, "KV_READYNESS": true, "KV-READINESS": true, "KV_READINES": true, "VK_READINESS": true,
+		"KV_READINESS": false, "DB_READINESS": false, "KV_LIVENESS": false, "PATH": false,
+	} {
+		for _, late := range []bool{false, true} {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t, health.Config{Env: vars{typed: "on"}}, health.Check{Name: "db", Checker: passing(), Flag: "DB_READINESS", Mode: health.Off})
+				if late {
+					r.Start()
+				}
+				require.NoError(t, r.Register(
+					health.Check{Name: "a", Checker: passing(), Flag: "KV_READINESS"}, health.Check{Name: "b", Checker: passing(), Flag: "KV_READINESS"}))
+				lines := r.start().log.with("similar name is set flag=KV_READINESS variable=" + typed)
+				assert.Equal(t, warns, len(lines) == 1, "%s: %q", typed, r.log.with("WARN"))
+			})
+		}
+	}
+}
+
+func TestSlipsAreFoundAmongManyChecks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		meant := vars{
+			"HEALTH_XHARD_1234_GRACE": "HEALTH_SHARD_1234_GRACE", "HEALTH_SHARD_0077X_MODE": "HEALTH_SHARD_0077_MODE",
+			"HEALTH_SHARD_0500_MOED": "HEALTH_SHARD_0500_MODE", "HELTH_SHARD_0001_MODE": "HEALTH_SHARD_0001_MODE",
+			"HEALTH-SHARD-0002-RETRY-INTERVAL": "HEALTH_SHARD_0002_RETRY_INTERVAL",
+		}
+		r := newRig(t, health.Config{Env: meant})
+		for i := range 2000 {
+			require.NoError(t, r.Register(health.Check{Name: fmt.Sprintf("shard-%04d", i), Mode: health.Off}))
+		}
+		r.Start()
+		for typed, name := range meant {
+			assert.Len(t, r.log.with("variable="+typed+" nearest="+name), 1, typed)
+		}
+	})
+}
+
+func TestAForgottenUnitGetsAWarning(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, health.Config{Env: vars{"HEALTH_DB_TIMEOUT": "3 µs"}},
+			health.Check{Name: "db", Checker: passing(), Grace: 30, Interval: 5, RetryInterval: time.Millisecond},
+			health.Check{Name: "loop", Checker: health.NewHeartbeat(60)})
+		assert.Len(t, r.log.with("WARN"), 4)
+		for _, want := range []string{"db field=Grace value=30ns", "db field=Interval value=5ns", "db field=Timeout value=3µs", "loop field=maxSilence value=60ns"} {
+			assert.Len(t, r.log.with(want), 1, want)
+		}
+	})
+}
+
+func TestAnAbsentDependencyCanBeSwitchedOff(t *testing.T) {
+	broken := misconfigured{passing(), func() error { return errDown }}
+	for _, checker := range []health.Checker{nil, (*health.Gate)(nil), (*health.Heartbeat)(nil), health.NewHeartbeat(0), broken} {
+		r := newRig(t, health.Config{Env: vars{"HEALTH_B_MODE": "off", "HEALTH_C_MODE": "observe"}},
+			health.Check{Name: "a", Checker: checker, Mode: health.Off, Probes: all}, health.Check{Name: "b", Checker: checker})
+		assert.Error(t, r.Register(health.Check{Name: "c", Checker: checker, Mode: health.Off}), "the variable has it run")
+		r.Start()
+		r.Pause()
+		r.Resume()
+		r.refresh()
+		assert.Equal(t, all, r.verdicts())
+		assert.True(t, r.Unregister("a"))
+	}
 }

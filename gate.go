@@ -35,15 +35,15 @@ func (g *Gate) Shut(reason error) {
 }
 
 // Check returns nil while the gate is open, and otherwise why it is shut.
-func (g *Gate) Check(ctx context.Context) error { return g.read(ctx, time.Time{}).err }
+func (g *Gate) Check(context.Context) error { return g.read(time.Time{}).err }
 
 func (g *Gate) set(err error) {
 	state := readingOf(err)
 	g.state.Store(&state)
-	g.notify()
+	g.notify((*Registry).readSourceLocked)
 }
 
-func (g *Gate) read(context.Context, time.Time) reading {
+func (g *Gate) read(time.Time) reading {
 	if state := g.state.Load(); state != nil {
 		return *state
 	}

@@ -17,32 +17,42 @@ import (
 //	verbose        the lines on success too
 //	exclude=NAME   leave that check out of this answer; may be repeated
 //	format=json    a health+json document, which an Accept header also selects
-func (r *Registry) ReadyHandler() http.Handler { return &handler{r, Readiness, "readyz"} }
+func (r *Registry) ReadyHandler() http.Handler { return &handler{r, Readiness, "readyz", nil} }
 
 // LiveHandler answers the liveness probe, in the way of [Registry.ReadyHandler].
-func (r *Registry) LiveHandler() http.Handler { return &handler{r, Liveness, "livez"} }
+func (r *Registry) LiveHandler() http.Handler { return &handler{r, Liveness, "livez", nil} }
 
 // StartupHandler answers the startup probe, in the way of [Registry.ReadyHandler].
-func (r *Registry) StartupHandler() http.Handler { return &handler{r, Startup, "startupz"} }
+func (r *Registry) StartupHandler() http.Handler { return &handler{r, Startup, "startupz", nil} }
 
 // Mount serves the probes at /readyz, /livez and /startupz. Below each, /NAME
 // answers for that check alone, as if it were enforced, and gives 404 if the
-// probe has no such check. Like ServeMux.Handle, Mount panics if a pattern
-// conflicts, as "/{tenant}/items" does.
+// probe has no such check. A slash at the end makes no difference. Like
+// ServeMux.Handle, Mount panics if a pattern conflicts, as "/{tenant}/items" does.
 func (r *Registry) Mount(mux *http.ServeMux) {
-	for _, h := range []*handler{{r, Readiness, "readyz"}, {r, Liveness, "livez"}, {r, Startup, "startupz"}} {
+	for _, h := range []*handler{{r, Readiness, "readyz", nil}, {r, Liveness, "livez", nil}, {r, Startup, "startupz", nil}} {
 		// A pattern without a method would conflict with an application's "GET /".
 		for _, method := range []string{"GET", "OPTIONS", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "TRACE"} {
 			mux.Handle(method+" /"+h.route, h)
 			mux.HandleFunc(method+" /"+h.route+"/{name}", h.serveOne)
+			handleUnlessTaken(mux, method+" /"+h.route+"/{$}", h)
+			handleUnlessTaken(mux, method+" /"+h.route+"/{name}/{$}", http.HandlerFunc(h.serveOne))
 		}
 	}
+}
+
+// handleUnlessTaken leaves a path to an application whose own pattern conflicts.
+// Only a panic tells.
+func handleUnlessTaken(mux *http.ServeMux, pattern string, h http.Handler) {
+	defer func() { _ = recover() }()
+	mux.Handle(pattern, h)
 }
 
 type handler struct {
 	reg   *Registry
 	probe Probe
 	route string
+	group *Group // nil: the whole registry
 }
 
 // Every response shares these, so that a passing probe allocates nothing. They
@@ -60,15 +70,26 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	if !q.read(w, req) {
 		return
 	}
-	if !q.json && !q.verbose && h.reg.verdict().passes(h.probe) {
+	if !q.json && !q.verbose && h.passes() {
 		respond(w, req, http.StatusOK, textType, okBody)
 		return
 	}
 	a := h.newAnswer(req)
 	defer a.recycle()
-	h.reg.survey(h.probe, &a.survey)
+	if h.group != nil {
+		h.group.survey(&a.survey)
+	} else {
+		h.reg.survey(h.probe, &a.survey)
+	}
 	a.exclude(q.exclude)
 	a.send(w, req, q)
+}
+
+func (h *handler) passes() bool {
+	if h.group != nil {
+		return h.group.IsReady()
+	}
+	return h.reg.verdict().passes(h.probe)
 }
 
 func (h *handler) serveOne(w http.ResponseWriter, req *http.Request) {

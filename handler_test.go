@@ -250,3 +250,17 @@ readyz check failed
 `, r.body("/readyz?exclude=boot"))
 	assert.Equal(t, 200, r.code("/startupz?exclude=boot"))
 }
+
+func TestASlashAtTheEndDoesNotReachTheApplication(t *testing.T) {
+	r := newRig(t, health.Config{}, health.Check{Name: "db", Checker: new(health.Gate), Probes: all})
+	r.mux.HandleFunc("GET /", func(http.ResponseWriter, *http.Request) {})
+	r.Start()
+	for _, path := range []string{"/readyz", "/livez", "/startupz", "/readyz/db", "/livez/db", "/readyz/typo"} {
+		assert.Equal(t, r.code(path), r.code(path+"/"), path)
+		assert.Equal(t, r.body(path), r.body(path+"/"), path)
+	}
+
+	own := http.NewServeMux()
+	own.Handle("GET /readyz/{$}", r.ReadyHandler())
+	assert.NotPanics(t, func() { r.Mount(own) }, "an application may have seen to it already")
+}

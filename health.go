@@ -1,7 +1,6 @@
 package health
 
 import (
-	"context"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -20,8 +19,9 @@ import (
 
 // Config configures a [Registry]. The zero value works.
 type Config struct {
-	// Logger gets one record for each change of a check's status, and none for
-	// a probe or an attempt. Nil means slog.Default().
+	// Logger gets one record for each change of a check's status, at most one a
+	// minute for a check whose error changes, and none for a probe or an attempt.
+	// Nil means slog.Default().
 	Logger *slog.Logger
 
 	// EnvPrefix begins the names of the variables that override checks. Empty
@@ -51,12 +51,16 @@ type Registry struct {
 	mu         sync.Mutex // guards the rest, and every entry; see locked
 	checks     map[string]*entry
 	byEnvKey   map[string]*entry
-	sorted     []*entry // checks in name order; nil when out of date
-	registered uint64   // checks so far
+	flags      map[string]int // how many checks have each
+	sorted     []*entry       // checks in name order; nil when out of date
+	registered uint64         // checks so far
 	phase      phase
 	clock      clock
 	schedule   schedule
 	holding    tally
+	groups     groups
+	loops      loops
+	unlogged   []statusRecord // since the lock was taken
 	refreshes  tickets
 	watch      audience
 	moved      chan struct{} // closed when the verdict changes; nil if nobody waits
@@ -71,6 +75,9 @@ func New(cfg Config) *Registry {
 		schedule:   schedule{queue: wakeup.NewQueue[*entry](time.Now())},
 		checks:     map[string]*entry{},
 		byEnvKey:   map[string]*entry{},
+		flags:      map[string]int{},
+		groups:     groups{byName: map[string]*Group{}, byCheck: map[string][]*Group{}},
+		loops:      loops{},
 		watch:      audience{watchers: map[*watcher]struct{}{}},
 	}
 	r.published.Store(uint32(Liveness))
@@ -85,8 +92,8 @@ func (r *Registry) Register(checks ...Check) error {
 	problems := make([][]error, len(checks))
 	for i, c := range checks {
 		inForce, unreadable := r.env.apply(c)
-		entries[i] = &entry{settings: inForce, standing: standing{awaited: true}, attempt: attempt{base: context.Background()}}
-		problems[i] = append(c.problems(), unreadable...)
+		entries[i] = newEntry(r, inForce)
+		problems[i] = append(c.problems(inForce.Mode), unreadable...)
 	}
 
 	ok, closed := r.env.err == nil, false
@@ -130,31 +137,41 @@ func (r *Registry) Register(checks ...Check) error {
 // admitLocked puts entries whose names are reserved into service.
 func (r *Registry) admitLocked(entries []*entry, now time.Time) {
 	r.sorted = nil
+	r.log.Reserve(logRoomPerCheck * (len(r.checks) + len(entries)))
+	var newFlags []string
 	for _, e := range entries {
 		r.registered++
 		e.serial, e.standing.since = r.registered, now
 		r.checks[e.Name] = e
 		r.recountLocked(e)
 		r.watch.note(e)
-		if source := e.source(); source != nil {
-			source.subscribe(r, e)
+		r.connectLocked(e, now)
+		e.warnOfUnits(&r.log)
+		if e.Flag != "" {
+			if r.flags[e.Flag]++; r.flags[e.Flag] == 1 {
+				newFlags = append(newFlags, e.Flag)
+			}
 		}
 	}
-	r.log.Reserve(logRoomPerCheck * len(r.checks))
 	if r.phase.begun {
-		r.beginLocked(entries, now)
+		r.beginLocked(entries, newFlags, now)
 	}
 }
 
 // Unregister removes a check and cancels its running attempt. It reports
 // whether there was a check of that name.
 func (r *Registry) Unregister(name string) (found bool) {
-	r.locked(func(time.Time) {
+	r.locked(func(now time.Time) {
 		e := r.checks[name]
 		if found = e != nil; !found {
 			return
 		}
-		r.retireLocked(e)
+		r.retireLocked(e, now)
+		r.loops.each(e, func(h *Heartbeat) { h.unsubscribe(&e.link) })
+		delete(r.loops, e)
+		if r.flags[e.Flag]--; r.flags[e.Flag] <= 0 {
+			delete(r.flags, e.Flag)
+		}
 		r.releaseLocked(e)
 		delete(r.checks, name)
 		r.sorted = nil

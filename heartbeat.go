@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/health/health/internal/grace"
+	"github.com/health/health/internal/safetext"
+	"github.com/health/health/internal/usercode"
 )
 
 // A Heartbeat is a [Checker] for a loop that must make progress; put it on
@@ -27,8 +29,14 @@ type Heartbeat struct {
 	subscribers
 
 	workMu  sync.Mutex
-	work    list.List     // of *time.Duration since epoch: when each unit began, oldest first
-	excused time.Duration // the end of the last pause that was allowed for
+	work    list.List     // of *unit, oldest first
+	excused time.Duration // the end of the last gap that was allowed for
+}
+
+// A unit is one of work.
+type unit struct {
+	name  string
+	began time.Duration // since the heartbeat's epoch
 }
 
 const (
@@ -37,7 +45,9 @@ const (
 )
 
 // NewHeartbeat returns a heartbeat with a limit, which must be above zero.
-// Silence counts from the last Beat, or if there was none, from the first attempt.
+// Silence counts from the last Beat, or if there was none, from the first attempt;
+// on Liveness, from the end of startup at the earliest. A pause does not count,
+// nor does time in which the process did not run.
 func NewHeartbeat(maxSilence time.Duration) *Heartbeat {
 	h := &Heartbeat{maxSilence: maxSilence, epoch: time.Now(), excused: math.MinInt64}
 	h.last.Store(noBeatYet)
@@ -53,28 +63,33 @@ func (h *Heartbeat) Standby() { h.last.Store(onStandby) }
 
 // Track begins one unit of work, which must call done within the limit. It
 // finds one stuck worker among busy ones, whose beats would hide it.
-func (h *Heartbeat) Track() (done func()) {
+func (h *Heartbeat) Track() (done func()) { return h.TrackNamed("") }
+
+// TrackNamed is like Track, and the error names the work if it gets stuck.
+func (h *Heartbeat) TrackNamed(name string) (done func()) {
 	h.workMu.Lock()
 	defer h.workMu.Unlock()
-	began := time.Since(h.epoch)
-	unit := h.work.PushBack(&began)
+	place := h.work.PushBack(&unit{name, time.Since(h.epoch)})
 	return func() {
 		h.workMu.Lock()
 		defer h.workMu.Unlock()
-		h.work.Remove(unit) // does nothing a second time
+		h.work.Remove(place) // does nothing a second time
 	}
 }
 
 // Abort says that the loop has ended for good: the check fails, past any grace,
 // and no Beat revives it. When the Heartbeat is itself a check's Checker, the
 // verdicts have changed when Abort returns. The first reason stays; it may be nil.
+//
+// On Liveness, the process is then not live for good: during startup, and after
+// Close, too. Only an Abort that comes after Drain is forgiven.
 func (h *Heartbeat) Abort(err error) {
 	cause := errAborted
 	if err != nil {
-		cause = fmt.Errorf("%w: %w", errAborted, err)
+		cause = fmt.Errorf("%w: %w", errAborted, usercode.Tame(err))
 	}
 	if h.aborted.CompareAndSwap(nil, &reading{NoGrace(cause), grace.Fatal}) {
-		h.notify()
+		h.notify(func(r *Registry, e *entry, now time.Time) { r.hearAbortLocked(e, h, now) })
 	}
 }
 
@@ -93,29 +108,38 @@ func (h *Heartbeat) Check(ctx context.Context) error {
 	if err := h.Validate(); err != nil {
 		return err
 	}
-	return h.read(ctx, time.Now()).err
+	if l, ok := ctx.Value(linkKey{}).(*link); ok {
+		l.reg.locked(func(now time.Time) { l.reg.meetLocked(l.entry, h, now) })
+	}
+	return h.read(time.Now()).err
 }
 
-func (h *Heartbeat) read(ctx context.Context, at time.Time) reading {
+func (h *Heartbeat) read(at time.Time) reading {
 	if aborted := h.aborted.Load(); aborted != nil {
 		return *aborted
 	}
-	pause, wasPaused := ctx.Value(lastPauseKey{}).(span)
 	now := at.Sub(h.epoch)
 
 	h.workMu.Lock()
 	defer h.workMu.Unlock()
-	if wasPaused {
-		h.excuse(pause.from.Sub(h.epoch), pause.to.Sub(h.epoch))
-	}
 	h.last.CompareAndSwap(noBeatYet, int64(now))
-	if last := h.last.Load(); last != onStandby && now-time.Duration(last) > h.maxSilence {
-		return h.overdue("no beat", now-time.Duration(last))
+	var silence time.Duration
+	if last := h.last.Load(); last != onStandby {
+		silence = now - time.Duration(last)
 	}
-	if oldest := h.work.Front(); oldest != nil {
-		if age := now - *oldest.Value.(*time.Duration); age > h.maxSilence {
-			return h.overdue("a unit of work has not ended", age)
-		}
+	oldest := &unit{began: now}
+	if front := h.work.Front(); front != nil {
+		oldest = front.Value.(*unit)
+	}
+	switch age := now - oldest.began; {
+	case age > h.maxSilence && oldest.name != "":
+		return h.overdue("the work on "+safetext.Quote(oldest.name)+" has not ended", age)
+	case silence > h.maxSilence && oldest.name != "":
+		return h.overdue("at work on "+safetext.Quote(oldest.name)+", and no beat", silence)
+	case silence > h.maxSilence:
+		return h.overdue("no beat", silence)
+	case age > h.maxSilence:
+		return h.overdue("a unit of work has not ended", age)
 	}
 	return reading{nil, grace.Passed}
 }
@@ -124,19 +148,32 @@ func (h *Heartbeat) overdue(what string, age time.Duration) reading {
 	return reading{fmt.Errorf("%s for %v; the limit is %v", what, age.Round(time.Millisecond), h.maxSilence), grace.Failed}
 }
 
-// excuse moves every recorded time forward by the part of a pause that came
-// after it. Each pause is allowed for once.
-func (h *Heartbeat) excuse(from, to time.Duration) {
-	if to <= h.excused {
-		return
+// excuse moves every recorded time forward by the part of a gap that came after
+// it. No time is excused twice, however many checks read the heartbeat.
+func (h *Heartbeat) excuse(g gap) {
+	h.workMu.Lock()
+	defer h.workMu.Unlock()
+	from, to := max(g.from.Sub(h.epoch), h.excused), g.to.Sub(h.epoch)
+	if to > from {
+		h.excused = to
+		h.shiftLocked(func(t time.Duration) time.Duration { return t + max(to-max(t, from), 0) })
 	}
-	from, h.excused = max(from, h.excused), to
-	shift := func(t time.Duration) time.Duration { return t + max(to-max(t, from), 0) }
+}
+
+// restart makes every limit count from now at the earliest.
+func (h *Heartbeat) restart(now time.Time) {
+	h.workMu.Lock()
+	defer h.workMu.Unlock()
+	h.shiftLocked(func(t time.Duration) time.Duration { return max(t, now.Sub(h.epoch)) })
+}
+
+// shiftLocked replaces every recorded time. The caller holds workMu.
+func (h *Heartbeat) shiftLocked(shift func(time.Duration) time.Duration) {
 	if last := h.last.Load(); last != noBeatYet && last != onStandby {
 		h.last.CompareAndSwap(last, int64(shift(time.Duration(last)))) // unless a Beat has overtaken it
 	}
-	for unit := h.work.Front(); unit != nil; unit = unit.Next() {
-		began := unit.Value.(*time.Duration)
-		*began = shift(*began)
+	for place := h.work.Front(); place != nil; place = place.Next() {
+		u := place.Value.(*unit)
+		u.began = shift(u.began)
 	}
 }

@@ -1,6 +1,7 @@
 package health_test
 
 import (
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -114,4 +115,81 @@ func TestHeartbeatConforms(t *testing.T) {
 
 func TestBeatAllocatesNothing(t *testing.T) {
 	assert.Zero(t, testing.AllocsPerRun(100, health.NewHeartbeat(time.Second).Beat))
+}
+
+// directAndWrapped runs a test with a heartbeat as the checker, and behind another.
+func directAndWrapped(t *testing.T, limit time.Duration, test func(*testing.T, *health.Heartbeat, health.Checker)) {
+	for _, name := range []string{"direct", "wrapped"} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				if loop := health.NewHeartbeat(limit); name == "direct" {
+					test(t, loop, loop)
+				} else {
+					test(t, loop, health.CheckerFunc(loop.Check))
+				}
+			})
+		})
+	}
+}
+
+func TestLivenessIsJudgedOnlyOnWhatFollowsStartup(t *testing.T) {
+	for _, grace := range []time.Duration{0, 30 * time.Second} {
+		for _, startup := range []time.Duration{9 * time.Second, 20 * time.Second, 2 * time.Minute} {
+			directAndWrapped(t, 10*time.Second, func(t *testing.T, loop *health.Heartbeat, checker health.Checker) {
+				var boot health.Gate
+				loop.Track()
+				r := started(t, health.Check{Name: "boot", Checker: &boot, Probes: health.Startup},
+					health.Check{Name: "loop", Checker: checker, Probes: health.Liveness, Grace: grace})
+				elapse(startup)
+				boot.Open()
+				for range (10*time.Second + grace) / time.Second {
+					require.Equal(t, all, r.verdicts())
+					elapse(time.Second)
+				}
+				elapse(5 * time.Second)
+				assert.False(t, r.IsLive())
+			})
+		}
+	}
+}
+
+func TestWhatWasAbortedStaysDead(t *testing.T) {
+	for steps, live := range map[string]bool{
+		"start boot abort close": false, "start boot close abort": false, "start boot abort drain close": false,
+		"start abort": false, "start abort boot": false, "abort start": false, "start pause abort close": false,
+		"start boot drain abort": true, "start boot drain close abort": true, "start drain abort": true, "start boot close drain abort": true,
+	} {
+		directAndWrapped(t, time.Hour, func(t *testing.T, loop *health.Heartbeat, checker health.Checker) {
+			var boot health.Gate
+			r := newRig(t, showAll, health.Check{Name: "boot", Checker: &boot, Probes: health.Startup},
+				health.Check{Name: "loop", Checker: checker, Probes: health.Liveness, Grace: time.Hour})
+			for step := range strings.FieldsSeq(steps) {
+				map[string]func(){
+					"start": r.Start, "boot": boot.Open, "pause": r.Pause, "drain": r.Drain, "close": r.Close, "abort": func() { loop.Abort(errDown) },
+				}[step]()
+				synctest.Wait()
+			}
+			elapse(5 * time.Second)
+			assert.Equal(t, live, r.verdicts()&health.Liveness != 0, steps)
+			assert.Equal(t, !live, strings.Contains(r.body("/livez"), "[-]loop failed: the loop has ended: down"), steps)
+			assert.Equal(t, !live, len(r.log.with("live=false grace_left=0s error=the loop has ended")) > 0, steps)
+		})
+	}
+}
+
+func TestStuckWorkIsNamed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		loop := health.NewHeartbeat(time.Minute)
+		loop.Beat()
+		loop.TrackNamed("finished")()
+		elapse(2 * time.Second)
+		done := loop.TrackNamed("shop/web\n")
+		elapse(time.Minute)
+		assert.EqualError(t, loop.Check(t.Context()), `at work on "shop/web\n", and no beat for 1m2s; the limit is 1m0s`)
+		elapse(time.Second)
+		loop.Beat()
+		assert.EqualError(t, loop.Check(t.Context()), `the work on "shop/web\n" has not ended for 1m1s; the limit is 1m0s`)
+		done()
+		assert.NoError(t, loop.Check(t.Context()))
+	})
 }

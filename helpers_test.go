@@ -104,6 +104,17 @@ func hanging() *healthtest.Fake {
 
 func passing() *healthtest.Fake { return new(healthtest.Fake) }
 
+// takes returns a checker that passes after d, unless its context ends.
+func takes(d time.Duration) health.Checker {
+	return health.CheckerFunc(func(ctx context.Context) error {
+		select {
+		case <-time.After(d):
+		case <-ctx.Done():
+		}
+		return ctx.Err()
+	})
+}
+
 // deaf makes a checker ignore its context. It is released when the test ends.
 func deaf(t *testing.T, c health.Checker) health.Checker {
 	return health.CheckerFunc(func(context.Context) error { return c.Check(t.Context()) })

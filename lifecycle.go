@@ -2,45 +2,87 @@ package health
 
 import (
 	"log/slog"
+	"maps"
+	"slices"
 	"time"
 )
 
 // A phase records which steps of the life cycle have been taken.
-type phase struct{ begun, draining, closed bool }
+type phase struct {
+	begun, started, draining, closed bool
+
+	forgiving bool // Drain has been called, if only after Close: a later Abort is no failure
+}
 
 func (p phase) leaving() bool { return p.draining || p.closed }
+
+func (p phase) judgesLiveness() bool { return p.started && !p.leaving() }
 
 // Start begins running the checks, and returns without waiting for them. It
 // does nothing a second time, or after Close.
 func (r *Registry) Start() {
-	var entries []*entry
-	first := false
+	var read *vocabulary
 	r.locked(func(now time.Time) {
-		if first = !r.phase.begun && !r.phase.closed; first {
-			r.phase.begun = true
-			entries = r.inOrderLocked()
-			r.beginLocked(entries, now)
+		if r.phase.begun || r.phase.closed {
+			return
 		}
+		r.phase.begun = true
+		r.beginLocked(r.inOrderLocked(), slices.Collect(maps.Keys(r.flags)), now)
+		read = r.vocabularyLocked()
 	})
-	if first {
-		r.env.warnOfStrays(entries, &r.log)
+	if read != nil {
+		read.warnOfStrays(r.env.vars, &r.log)
 	}
 }
 
-// beginLocked gives new entries their first attempt.
-func (r *Registry) beginLocked(entries []*entry, now time.Time) {
+// beginLocked gives new entries their first attempt. Those on Startup go first,
+// so that if startup ends at once, liveness has nothing to forget.
+func (r *Registry) beginLocked(entries []*entry, newFlags []string, now time.Time) {
+	r.warnOfFlagsLocked(newFlags, r.env.vars)
 	for _, e := range entries {
 		e.attempt.waitingSince = now
 		r.env.logInForce(&e.settings, &r.log)
+		if e.Probes&Startup != 0 {
+			r.runNowLocked(e, now)
+		}
 	}
-	r.runNowLocked(entries, now)
+	r.endStartupLocked(now)
+	for _, e := range entries {
+		if e.Probes&Startup == 0 {
+			r.runNowLocked(e, now)
+		}
+	}
+}
+
+// endStartupLocked ends startup, if nothing holds it back. Liveness is judged
+// from then on, and only on what is seen from then on: a loop that waits for
+// startup has rightly been silent.
+func (r *Registry) endStartupLocked(now time.Time) {
+	if r.phase.started || !r.phase.begun || r.phase.closed || r.holding.startup > 0 {
+		return
+	}
+	r.phase.started = true
+	for _, e := range r.inOrderLocked() {
+		if e.Probes&Liveness == 0 || e.standing.aborted {
+			continue
+		}
+		r.loops.each(e, func(h *Heartbeat) { h.restart(now) })
+		e.attempt.early, e.attempt.spent = true, 0
+		if e.standing.state.InOutage() {
+			before := e.standing.summary()
+			e.standing.rejudge(e.policy(), &r.clock, now)
+			r.changedLocked(e, before, now)
+			r.runNowLocked(e, now)
+		}
+	}
 }
 
 // Pause cancels running attempts and makes no more until Resume, for a time
 // when what is checked is frozen on purpose. The verdicts stay as they are, and
-// paused time uses up no grace and no heartbeat's silence. What the application
-// itself says, through a Gate, Abort or Drain, still counts. Pause does nothing a
-// second time.
+// paused time uses up no grace and no heartbeat's silence. The time between
+// pauses adds up: a checker that has not answered in twice its Timeout times out.
+// What the application itself says, through a Gate, Abort or Drain, still counts.
+// Pause does nothing a second time.
 func (r *Registry) Pause() {
 	r.locked(func(now time.Time) {
 		if r.clock.paused() || r.phase.closed {
@@ -48,7 +90,7 @@ func (r *Registry) Pause() {
 		}
 		r.clock.pausedAt = now
 		for _, e := range r.checks {
-			r.haltLocked(e)
+			r.haltLocked(e, now)
 		}
 		r.log.Add(slog.LevelInfo, "health checks paused", nil)
 	})
@@ -61,24 +103,31 @@ func (r *Registry) Resume() {
 		if !r.clock.paused() || r.phase.closed {
 			return
 		}
-		pause := span{from: r.clock.pausedAt, to: now}
+		pause := gap{r.clock.pausedAt, now}
 		r.clock.pausedAt = time.Time{}
+		r.skipLocked(pause)
 		r.log.Add(slog.LevelInfo, "health checks resumed", nil, "paused_for", now.Sub(pause.from))
 		for _, e := range r.inOrderLocked() {
 			before := e.standing.summary()
-			e.standing.resume(e.Probes, pause)
-			e.attempt.resume(pause, e.standing.attempts)
-			r.changedLocked(e, before)
+			if e.Probes&Startup != 0 {
+				e.standing.startAgain(e.Probes, now)
+			}
+			if before.inWindow() {
+				r.watch.note(e) // its window ends later
+			}
+			r.changedLocked(e, before, now)
+			e.attempt.waitingSince = now
+			r.runNowLocked(e, now)
 		}
-		r.runNowLocked(r.inOrderLocked(), now)
 	})
 }
 
 // Drain turns readiness off before it returns, for good. Liveness passes from
-// then on, so that a replica is not restarted while it finishes its work.
+// then on, so that a replica is not restarted while it finishes its work, unless
+// a [Heartbeat] has been aborted already.
 func (r *Registry) Drain() {
 	r.locked(func(time.Time) {
-		if !r.phase.leaving() {
+		if r.phase.forgiving = true; !r.phase.leaving() {
 			r.phase.draining = true
 			r.log.Add(slog.LevelInfo, "health draining: readiness is off for good", nil)
 		}
@@ -89,11 +138,15 @@ func (r *Registry) Drain() {
 // does not wait for a checker, and waits at most 250ms for the log to be
 // written. It may be called more than once.
 func (r *Registry) Close() {
-	r.locked(func(time.Time) {
-		if !r.phase.closed {
-			r.phase.closed = true
-			for _, e := range r.checks {
-				r.retireLocked(e)
+	r.locked(func(now time.Time) {
+		if r.phase.closed {
+			return
+		}
+		r.phase.closed = true
+		for _, e := range r.checks {
+			r.retireLocked(e, now)
+			if e.standing.aborted && !e.standing.summary().dead { // its wrapper has had no attempt since
+				r.loops.each(e, func(h *Heartbeat) { r.hearAbortLocked(e, h, now) })
 			}
 		}
 	})

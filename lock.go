@@ -12,8 +12,11 @@ func (r *Registry) locked(do func(now time.Time)) {
 	r.mu.Lock()         //nolint:forbidigo // the one place
 	defer r.mu.Unlock() //nolint:forbidigo // the one place
 	now := time.Now()
+	r.noticeFreezeLocked(now)
 	do(now)
+	r.endStartupLocked(now)
 	moved := r.publishVerdictLocked()
+	r.writeLogLocked()
 	r.feedWatchersLocked(moved, now)
 	r.armLocked(now)
 }

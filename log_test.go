@@ -19,6 +19,7 @@ func TestOneRecordForEachChange(t *testing.T) {
 		r := started(t, health.Check{Name: "etcd", Checker: etcd, Grace: 30 * time.Second})
 		for _, err := range []error{health.Degraded(errors.New("slow")), errors.New("no\nroute"), nil} {
 			etcd.Script(err)
+			r.refresh()
 			elapse(10 * time.Minute)
 			r.code("/readyz")
 		}
@@ -27,7 +28,7 @@ func TestOneRecordForEachChange(t *testing.T) {
 			"WARN health check degraded check=etcd status=warn mode=enforce ready=true live=true error=slow",
 			`WARN health check failing, within grace check=etcd status=warn mode=enforce ready=true live=true grace_left=30s error=no\nroute`,
 			`ERROR health check failed check=etcd status=fail mode=enforce ready=false live=true grace_left=0s error=no\nroute`,
-			"INFO health check passing check=etcd status=pass mode=enforce ready=true live=true",
+			"INFO health check passing check=etcd status=pass mode=enforce ready=true live=true outage=10m0s",
 		}, r.log.with(""))
 	})
 }
@@ -103,4 +104,33 @@ func TestTheLogNamesTheFlagThatKeepsACheckObserved(t *testing.T) {
 		r := started(t, health.Check{Name: "db", Checker: failing(errDown), Flag: "DB_READINESS"})
 		assert.Len(t, r.log.with("mode=observe ready=true live=true flag=DB_READINESS"), 1)
 	})
+}
+
+func TestTheLogHoldsThePresentCause(t *testing.T) {
+	for _, mark := range []func(error) error{func(err error) error { return err }, health.Degraded} {
+		for _, pace := range []time.Duration{time.Second, time.Hour} {
+			synctest.Test(t, func(t *testing.T) {
+				db := failing(mark(errors.New("refused")))
+				r := started(t, health.Check{Name: "db", Checker: db, Interval: pace, RetryInterval: pace})
+				for i, after := range []time.Duration{2 * time.Second, 0, 7 * time.Second, 24 * time.Hour} {
+					elapse(after)
+					db.Fail(mark(fmt.Errorf("cause %d", i)))
+					r.refresh()
+					elapse(time.Minute)
+					require.Len(t, r.log.with(fmt.Sprint("error=cause ", i)), 1)
+				}
+				assert.Len(t, r.log.with("check=db"), 5, "a cause that stays is not repeated")
+
+				for i := range 600 {
+					db.Fail(mark(fmt.Errorf("port %d", i)))
+					r.refresh()
+					elapse(time.Second)
+				}
+				assert.Len(t, r.log.with("error=port"), 10, "one a minute")
+				db.Pass()
+				r.refresh()
+				assert.Len(t, r.log.with("=24h14m9s"), 1, "how long it lasted")
+			})
+		}
+	}
 }

@@ -19,6 +19,7 @@ import (
 
 // The model restates the promises with counters of whole seconds, and shares no
 // code with the registry. Intervals are too long to matter, so jitter is too.
+// Calls that are made at one instant answer in name order, when it is their turn.
 
 type behaviour int32
 
@@ -34,36 +35,136 @@ func (b behaviour) err() error {
 	return []error{nil, health.Degraded(errDown), errDown, health.NoGrace(errDown), errDown}[b]
 }
 
-const modelTimeout = 3
+const (
+	modelTimeout = 3
+	modelSilence = 5
+	noBeat       = -1
+)
 
 type modelCheck struct {
 	health.Check
-	gate *health.Gate // nil for a polled checker
+	gate *health.Gate      // or
+	loop *health.Heartbeat // or neither, for a polled checker
 	does atomic.Int32
+	turn chan struct{}
 
 	status             health.Status
 	earned, owed       bool
 	inWindow, again    bool
 	graceLeft, streak  int
-	hangLeft           int
+	liveGraceLeft      int  // since startup ended
+	entered            bool // its call has been made
+	beganInLiveGrace   bool
+	calling, early     bool // an attempt is under way; it began during startup
+	hangLeft, unheard  int  // seconds to its timeout; of silence since the last result
+	silence            int
+	aborted, condemned bool
 	attempts, failures uint64
 }
+
+func (c *modelCheck) polled() bool { return c.gate == nil && c.loop == nil }
 
 type model struct {
 	checks                                   map[string]*modelCheck
 	begun, started, paused, draining, closed bool
 }
 
-func (m *model) attempt(c *modelCheck) {
+func (m *model) inOrder() (checks []*modelCheck) {
+	for _, name := range slices.Sorted(maps.Keys(m.checks)) {
+		checks = append(checks, m.checks[name])
+	}
+	return checks
+}
+
+func (m *model) active(c *modelCheck) bool {
 	finished := c.Probes == health.Startup && !c.owed
-	if !m.begun || m.closed || m.paused && c.gate == nil || c.Mode == health.Off || finished {
+	return m.begun && !m.closed && c.Mode != health.Off && !finished
+}
+
+func (m *model) attempt(c *modelCheck) {
+	if !m.active(c) || m.paused && c.polled() {
 		return
 	}
-	c.hangLeft, c.again = 0, false
-	if does := behaviour(c.does.Load()); does == hangs {
-		c.hangLeft = modelTimeout
-	} else {
-		c.result(does)
+	c.hangLeft, c.again, c.early, c.beganInLiveGrace = 0, false, false, c.liveGraceLeft > 0
+	switch {
+	case c.polled():
+		c.calling, c.entered = true, false
+	case c.gate != nil:
+		c.result(behaviour(c.does.Load()))
+	case c.aborted:
+		c.result(failsForGood)
+	case c.silence > modelSilence:
+		c.result(fails)
+	default:
+		c.silence = max(c.silence, 0)
+		c.result(passes)
+	}
+}
+
+// answer ends a polled check's attempt.
+func (m *model) answer(c *modelCheck, does behaviour) {
+	c.calling, c.hangLeft, c.unheard = false, 0, 0
+	if c.early && does > warns {
+		m.attempt(c)
+	} else if c.result(does); c.again {
+		m.attempt(c)
+	}
+}
+
+// settle gives each waiting call its turn, in the registry and in the model.
+func (m *model) settle(t *testing.T) {
+	for {
+		synctest.Wait()
+		m.endStartup()
+		checks := m.inOrder()
+		for _, c := range checks {
+			c.entered = c.calling
+		}
+		i := slices.IndexFunc(checks, func(c *modelCheck) bool { return c.calling && c.hangLeft == 0 })
+		if i < 0 {
+			return
+		}
+		c := checks[i]
+		select {
+		case c.turn <- struct{}{}:
+		default:
+			t.Fatalf("%s should have been called", c.Name)
+		}
+		if does := behaviour(c.does.Load()); does == hangs {
+			c.hangLeft = min(modelTimeout, 2*modelTimeout-c.unheard)
+		} else {
+			m.answer(c, does)
+		}
+	}
+}
+
+func (m *model) starting() bool {
+	return slices.ContainsFunc(m.inOrder(), func(c *modelCheck) bool {
+		return c.Mode == health.Enforce && c.Probes&health.Startup != 0 && c.owed
+	})
+}
+
+func (m *model) endStartup() {
+	if m.started || !m.begun || m.closed || m.starting() {
+		return
+	}
+	m.started = true
+	for _, c := range m.checks {
+		if c.Probes&health.Liveness == 0 || c.condemned {
+			continue
+		}
+		c.silence, c.early, c.unheard = min(c.silence, 0), c.entered, 0
+		if !c.inWindow && c.status != health.Fail {
+			continue
+		}
+		if c.status == health.Warn {
+			c.liveGraceLeft = int(c.Grace.Seconds())
+		} else {
+			c.status, c.earned, c.inWindow = health.Pending, false, false
+		}
+		if !c.calling {
+			m.attempt(c)
+		}
 	}
 }
 
@@ -74,6 +175,7 @@ func (c *modelCheck) result(does behaviour) {
 		c.streak++
 		if outage := c.inWindow || c.status == health.Fail; !outage || !c.earned || c.gate != nil || c.streak >= c.SuccessThreshold {
 			c.status, c.earned, c.inWindow = []health.Status{health.Pass, health.Warn}[does], true, false
+			c.liveGraceLeft = 0
 		}
 		return
 	}
@@ -81,8 +183,10 @@ func (c *modelCheck) result(does behaviour) {
 	c.streak = 0
 	entitled := c.Grace > 0 && (c.earned || c.Probes&health.Liveness != 0)
 	switch {
+	case does != failsForGood && c.inWindow && c.graceLeft == 0 && c.beganInLiveGrace:
+		c.status, c.earned, c.graceLeft, c.liveGraceLeft = health.Pending, false, c.liveGraceLeft, 0
 	case does == failsForGood || !entitled || c.status == health.Fail || c.inWindow && c.graceLeft == 0:
-		c.status, c.inWindow = health.Fail, false
+		c.status, c.inWindow, c.liveGraceLeft = health.Fail, false, 0
 	case !c.inWindow:
 		c.inWindow, c.graceLeft = true, int(c.Grace.Seconds())
 		if c.earned {
@@ -96,52 +200,62 @@ func (m *model) second() {
 		return
 	}
 	for _, c := range m.checks {
+		if c.silence != noBeat {
+			c.silence++
+		}
+		if c.hangLeft > 0 {
+			c.unheard++
+		}
+		c.liveGraceLeft = max(c.liveGraceLeft-1, 0)
 		if c.inWindow && c.graceLeft > 0 {
 			if c.graceLeft--; c.graceLeft == 0 {
+				c.unheard = 0
 				m.attempt(c)
 				continue
 			}
 		}
 		if c.hangLeft > 0 {
 			if c.hangLeft--; c.hangLeft == 0 {
-				if c.result(fails); c.again {
-					m.attempt(c)
-				}
+				m.answer(c, fails)
 			}
 		}
 	}
 }
 
 func (m *model) verdicts() (passing health.Probe) {
-	var starting, dead, unready bool
+	var condemned, dead, unready bool
 	for _, c := range m.checks {
 		if c.Mode == health.Enforce {
-			starting = starting || c.Probes&health.Startup != 0 && c.owed
+			condemned = condemned || c.condemned
 			dead = dead || c.Probes&health.Liveness != 0 && c.status == health.Fail
 			unready = unready || c.Probes&health.Readiness != 0 && c.status != health.Pass && c.status != health.Warn
 		}
 	}
-	m.started = m.started || m.begun && !m.closed && !starting
 	leaving := m.draining || m.closed
 	if m.started {
 		passing |= health.Startup
 	}
-	if !m.started || leaving || !dead {
+	if !condemned && (!m.started || leaving || !dead) {
 		passing |= health.Liveness
 	}
-	if m.started && !leaving && !dead && !starting && !unready {
+	if m.started && !leaving && !dead && !m.starting() && !unready {
 		passing |= health.Readiness
 	}
 	return passing
 }
 
 func randomCheck(rng *rand.Rand, name string) *modelCheck {
-	c := &modelCheck{owed: true, Check: health.Check{
+	c := &modelCheck{owed: true, silence: noBeat, turn: make(chan struct{}), Check: health.Check{
 		Name: name, Probes: health.Probe(1 + rng.IntN(7)), Mode: []health.Mode{0, 0, 0, 0, health.Observe, health.Off}[rng.IntN(6)],
 		Grace: time.Duration([]int{0, 2, 3, 7}[rng.IntN(4)]) * time.Second, SuccessThreshold: 1 + rng.IntN(3),
 		Interval: 1000 * time.Hour, RetryInterval: 1000 * time.Hour, Timeout: modelTimeout * time.Second,
 	}}
 	c.Checker = health.CheckerFunc(func(ctx context.Context) error {
+		select {
+		case <-c.turn:
+		case <-ctx.Done():
+			return nil
+		}
 		does := behaviour(c.does.Load())
 		if does == hangs {
 			<-ctx.Done()
@@ -149,7 +263,11 @@ func randomCheck(rng *rand.Rand, name string) *modelCheck {
 		}
 		return does.err()
 	})
-	if rng.IntN(3) == 0 {
+	switch n := rng.IntN(5); {
+	case n == 0 && c.Probes&health.Startup == 0:
+		c.loop = health.NewHeartbeat(modelSilence * time.Second)
+		c.Checker = c.loop
+	case n <= 1:
 		c.gate = new(health.Gate)
 		c.Checker = c.gate
 	}
@@ -191,12 +309,25 @@ func (m *model) step(t *testing.T, rng *rand.Rand, r *rig) string {
 			m.checks[name] = fresh
 			m.attempt(fresh)
 		}
-		return fmt.Sprintf("register %s gate=%t %v %v grace=%v threshold=%d does=%d: %t",
-			name, fresh.gate != nil, fresh.Probes, fresh.Mode, fresh.Grace, fresh.SuccessThreshold, fresh.does.Load(), err == nil)
+		return fmt.Sprintf("register %s %T %v %v grace=%v threshold=%d does=%d: %t",
+			name, fresh.Checker, fresh.Probes, fresh.Mode, fresh.Grace, fresh.SuccessThreshold, fresh.does.Load(), err == nil)
 	case n < 52:
 		require.Equal(t, c != nil, r.Unregister(name))
 		delete(m.checks, name)
 		return "unregister " + name
+	case n < 70 && c != nil && c.loop != nil:
+		c.loop.Abort(nil)
+		if !c.aborted {
+			c.aborted, c.condemned = true, c.Probes&health.Liveness != 0 && !m.draining
+			if m.active(c) || c.condemned && c.Mode != health.Off {
+				c.result(failsForGood)
+			}
+		}
+		return "abort " + name
+	case n < 150 && c != nil && c.loop != nil:
+		c.loop.Beat()
+		c.silence = 0
+		return "beat " + name
 	case n < 150 && c != nil:
 		does := c.behave(rng)
 		if c.gate != nil {
@@ -206,7 +337,7 @@ func (m *model) step(t *testing.T, rng *rand.Rand, r *rig) string {
 	case n < 230:
 		go func() { _ = r.Refresh(t.Context()) }()
 		each(!m.paused, func(c *modelCheck) {
-			if c.again = c.hangLeft > 0; !c.again {
+			if c.again = c.calling; !c.again {
 				m.attempt(c)
 			}
 		})
@@ -215,43 +346,81 @@ func (m *model) step(t *testing.T, rng *rand.Rand, r *rig) string {
 		r.Start()
 		first := !m.begun
 		m.begun = m.begun || !m.closed
-		each(first, m.attempt)
+		for _, probe := range []health.Probe{health.Startup, 0} {
+			each(first, func(c *modelCheck) {
+				if c.Probes&health.Startup == probe {
+					m.attempt(c)
+				}
+			})
+			m.endStartup()
+		}
 		return "start"
 	case n < 268:
-		r.Pause()
-		m.paused = true
-		return "pause"
+		return m.pause(r)
+	case n < 290:
+		return m.resume(r)
 	case n < 300:
-		r.Resume()
-		was := m.paused
+		for range 4 {
+			m.pause(r)
+			m.wait(t, 1)
+			m.resume(r)
+			m.settle(t)
+			m.wait(t, modelTimeout-1)
+		}
+		return "short pauses"
+	case n < 302:
+		r.Drain()
+		m.draining = true
+		return "drain"
+	case n < 304:
+		r.Close()
+		m.closed = true
+		m.cancelCalls()
+		return "close"
+	default:
+		m.wait(t, 1+rng.IntN(4))
+		return "wait until " + time.Now().Format(time.TimeOnly)
+	}
+}
+
+func (m *model) wait(t *testing.T, seconds int) {
+	for range seconds {
+		elapse(time.Second)
+		m.second()
+		m.settle(t)
+	}
+}
+
+func (m *model) cancelCalls() {
+	for _, c := range m.checks {
+		c.calling, c.hangLeft = false, 0
+	}
+}
+
+func (m *model) pause(r *rig) string {
+	r.Pause()
+	m.paused = true
+	m.cancelCalls()
+	return "pause"
+}
+
+func (m *model) resume(r *rig) string {
+	r.Resume()
+	if m.paused && !m.closed {
 		m.paused = false
-		each(was, func(c *modelCheck) {
+		for _, c := range m.checks {
 			if c.Probes == health.Startup && !c.owed {
 				c.status, c.earned = health.Pending, false
 			}
 			c.owed = true
 			m.attempt(c)
-		})
-		return "resume"
-	case n == 300:
-		r.Drain()
-		m.draining = true
-		return "drain"
-	case n == 301:
-		r.Close()
-		m.closed = true
-		return "close"
-	default:
-		for range 1 + rng.IntN(4) {
-			elapse(time.Second)
-			m.second()
 		}
-		return "wait until " + time.Now().Format(time.TimeOnly)
 	}
+	return "resume"
 }
 
 func TestTheRegistryAgreesWithAModel(t *testing.T) {
-	for seed := range uint64(300) {
+	for seed := range uint64(400) {
 		synctest.Test(t, func(t *testing.T) {
 			rng, m, r := rand.New(rand.NewPCG(seed, 2)), &model{checks: map[string]*modelCheck{}}, newRig(t, health.Config{})
 			var history []string
@@ -263,7 +432,7 @@ func TestTheRegistryAgreesWithAModel(t *testing.T) {
 			events, watched, last := r.Watch(t.Context()), map[string]health.Status{}, health.Event{}
 			for range 120 {
 				history = append(history, m.step(t, rng, r))
-				synctest.Wait()
+				m.settle(t)
 				want := m.verdicts()
 				require.Equal(t, want, r.verdicts())
 				statuses := map[string]health.Status{}

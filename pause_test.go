@@ -99,3 +99,34 @@ func TestTheApplicationIsHeardInAPause(t *testing.T) {
 	loop.Abort(nil)
 	assert.Equal(t, health.Startup, r.verdicts())
 }
+
+func TestTheTimeBetweenPausesAddsUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := passing()
+		r := started(t, health.Check{Name: "db", Checker: db})
+		db.Hang()
+		for range 3 {
+			require.True(t, r.IsReady())
+			r.Pause()
+			elapse(time.Minute)
+			r.Resume()
+			elapse(2900 * time.Millisecond)
+		}
+		assert.ErrorIs(t, r.Err(0), health.ErrTimeout)
+	})
+}
+
+func TestOnePauseDoesNotFailASlowCheck(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := started(t, health.Check{Name: "db", Checker: takes(2900 * time.Millisecond)})
+		for range 10 {
+			elapse(2800 * time.Millisecond)
+			r.Pause()
+			r.Resume()
+			elapse(2900 * time.Millisecond)
+			r.Pause()
+			r.Resume()
+		}
+		assert.EqualValues(t, []uint64{10, 0}, []uint64{r.result("db").Attempts, r.result("db").Failures})
+	})
+}

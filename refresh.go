@@ -43,15 +43,12 @@ func (r *Registry) Refresh(ctx context.Context) error {
 func (r *Registry) requestRefreshLocked(req *refresh, now time.Time) {
 	req.left++ // this function's own share
 	defer req.countDown()
-	if r.clock.paused() {
-		return
-	}
 	for _, e := range r.inOrderLocked() {
 		if r.runningLocked(e) {
 			r.refreshes.add(e, req, e.attempt.seq)
+			r.runNowLocked(e, now)
 		}
 	}
-	r.runNowLocked(r.inOrderLocked(), now)
 }
 
 // A refresh is one call of Refresh.

@@ -75,6 +75,10 @@ func (r *Registry) Result(name string) (res Result, found bool) {
 func (r *Registry) Report(p Probe) Report {
 	var s survey
 	r.survey(p, &s)
+	return s.report()
+}
+
+func (s *survey) report() Report {
 	report := Report{Status: s.status(), Checks: make([]Result, len(s.findings))}
 	for i := range s.findings {
 		report.Checks[i] = s.findings[i].Result
@@ -87,11 +91,15 @@ func (r *Registry) Report(p Probe) Report {
 // they apply, then one error for each check that holds the probe back, in name
 // order. [errors.Is] and [errors.As] reach the checkers' own errors.
 func (r *Registry) Err(p Probe) error {
-	if p = cmp.Or(p, Readiness); r.verdict().passes(p) {
+	if p = cmp.Or(p, Readiness); p&^allProbes == 0 && r.verdict().passes(p) {
 		return nil
 	}
 	var s survey
 	r.survey(p, &s)
+	return s.err()
+}
+
+func (s *survey) err() error {
 	errs := s.obstacles
 	for i := range s.findings {
 		if f := &s.findings[i]; f.blocks {

@@ -1,7 +1,6 @@
 package health
 
 import (
-	"log/slog"
 	"time"
 
 	"github.com/health/health/internal/grace"
@@ -11,15 +10,13 @@ import (
 // This file makes attempts. Whenever an entry is woken, advanceLocked looks at
 // the clock and does what is due, so waking late, early or twice does no harm.
 
-// runNowLocked makes an attempt due for each entry that has none under way.
-func (r *Registry) runNowLocked(entries []*entry, now time.Time) {
-	for _, e := range entries {
-		if e.source() != nil {
-			r.readSourceLocked(e, now)
-		} else if !e.attempt.open {
-			e.attempt.due = now
-			r.rescheduleLocked(e)
-		}
+// runNowLocked makes an attempt due, unless one is under way.
+func (r *Registry) runNowLocked(e *entry, now time.Time) {
+	if e.source() != nil {
+		r.readSourceLocked(e, now)
+	} else if !e.attempt.open {
+		e.attempt.due = now
+		r.rescheduleLocked(e, now)
 	}
 }
 
@@ -35,44 +32,49 @@ func (r *Registry) activeLocked(e *entry) bool {
 // advanceLocked does what is due, and returns the call to make, if any.
 func (r *Registry) advanceLocked(e *entry, now time.Time) (c call) {
 	r.expireLocked(e, now)
+	r.lookAtCauseLocked(e, now)
 	a := &e.attempt
 	if !a.open && !now.Before(a.due) {
 		if e.source() != nil {
 			r.readSourceLocked(e, now)
 			return c
 		}
-		a.begin(now)
+		a.begin(&r.clock, now)
 	}
-	if a.needsCall() {
-		c = call{e, e.Checker, a.enter(e.Timeout), a.seq}
+	if a.needsCall(e.MaxCalls) {
+		c = call{entry: e, checker: e.Checker, seq: a.seq}
+		c.ctx, c.cancel = a.enter(&e.link, e.Timeout)
 	}
-	r.rescheduleLocked(e)
+	r.rescheduleLocked(e, now)
 	return c
 }
 
 // undecided reports whether a window is open and the attempt that will decide
 // it has yet to begin.
 func (e *entry) undecided() bool {
-	return e.standing.state.InWindow() && e.attempt.began.Before(e.standing.state.Ends)
+	return e.standing.state.InWindow() && e.attempt.countedStart().Before(e.standing.state.Ends)
 }
 
 // expireLocked deals with the end of the grace window and with the timeout.
 func (r *Registry) expireLocked(e *entry, now time.Time) {
-	switch a := &e.attempt; {
-	case e.undecided() && !now.Before(e.standing.state.Ends):
-		a.drop()
-		a.due = now
-	case a.open && !now.Before(a.began.Add(e.Timeout)):
-		// The call's context ends by itself, with DeadlineExceeded.
-		r.endAttemptLocked(e, reading{timeoutError{e.Timeout, a.called != a.seq}, grace.Failed}, now)
+	a, counted := &e.attempt, r.clock.counted(now)
+	switch {
+	case e.undecided() && !counted.Before(e.standing.state.Ends):
+		a.drop(now)
+	case a.open && !counted.Before(a.deadline(e.Timeout)):
+		r.endAttemptLocked(e, reading{a.timeOut(e.Timeout, now), grace.Failed}, now)
 	}
 }
 
 func (r *Registry) endAttemptLocked(e *entry, got reading, now time.Time) {
 	a, before := &e.attempt, e.standing.summary()
-	a.open = false
-	e.standing.record(got, e.policy(), &r.clock, a.began, now)
-	r.changedLocked(e, before)
+	a.open, a.spent = false, 0
+	if a.early && !got.outcome.OK() {
+		a.due = now
+		return
+	}
+	e.standing.record(got, e.policy(), a, &r.clock, now)
+	r.changedLocked(e, before, now)
 	a.due = r.schedule.after(now, e.pause(e.standing.summary(), now.Sub(a.waitingSince)))
 	if r.refreshes.settle(e, a.seq) {
 		a.due = now
@@ -80,35 +82,48 @@ func (r *Registry) endAttemptLocked(e *entry, got reading, now time.Time) {
 }
 
 // rescheduleLocked sets when the entry is next woken.
-func (r *Registry) rescheduleLocked(e *entry) {
+func (r *Registry) rescheduleLocked(e *entry, now time.Time) {
 	if !r.runningLocked(e) {
-		r.haltLocked(e)
+		r.haltLocked(e, now)
 		return
 	}
 	a := &e.attempt
 	next := a.due
-	if a.open && !a.needsCall() {
-		next = a.began.Add(e.Timeout)
+	by := func(t time.Time) {
+		if t.Before(next) {
+			next = t
+		}
 	}
-	if ends := e.standing.state.Ends; e.undecided() && ends.Before(next) {
-		next = ends
+	if a.open && !a.needsCall(e.MaxCalls) {
+		next = r.clock.real(a.deadline(e.Timeout), now)
+		by(r.schedule.pulse(now, e.Timeout))
+	}
+	if e.undecided() {
+		by(r.clock.real(e.standing.state.Ends, now))
+		by(r.schedule.pulse(now, e.Grace))
+	}
+	if e.silenceLimit > 0 {
+		by(r.schedule.pulse(now, e.silenceLimit))
+	}
+	if e.standing.err != nil {
+		by(e.journal.nextLook)
 	}
 	r.schedule.queue.Set(&e.slot, e, next)
 }
 
 // haltLocked ends the entry's attempt, and takes it out of the schedule.
-func (r *Registry) haltLocked(e *entry) {
-	e.attempt.drop()
+func (r *Registry) haltLocked(e *entry, now time.Time) {
+	e.attempt.interrupt(&r.clock, now)
 	r.schedule.queue.Remove(&e.slot)
 	r.refreshes.settle(e, e.attempt.seq+1)
 }
 
 // retireLocked halts the entry for good.
-func (r *Registry) retireLocked(e *entry) {
+func (r *Registry) retireLocked(e *entry, now time.Time) {
 	e.retired = true
-	r.haltLocked(e)
-	if source := e.source(); source != nil {
-		source.unsubscribe(e)
+	r.haltLocked(e, now)
+	if gate, ok := e.source().(*Gate); ok {
+		gate.unsubscribe(&e.link)
 	}
 }
 
@@ -117,7 +132,10 @@ func (r *Registry) invoke(c call) (returned bool) {
 	usercode.Call(c.ctx, c.checker, func(err error, crash *usercode.Crash) {
 		got := reading{err, grace.Failed}
 		if returned = crash == nil; returned {
-			got = readingOf(err)
+			got.outcome = outcomeOf(err)
+			if got.outcome == grace.Degraded && usercode.Late(c.ctx) != nil {
+				got = reading{usercode.ErrLate, grace.Failed}
+			}
 			r.schedule.free.Add(1)
 		}
 		r.locked(func(now time.Time) { r.finishLocked(c, got, crash, now) })
@@ -129,16 +147,20 @@ func (r *Registry) invoke(c call) (returned bool) {
 // that was waiting for the call is still due, and goes ahead next.
 func (r *Registry) finishLocked(c call, got reading, crash *usercode.Crash, now time.Time) {
 	e, a := c.entry, &c.entry.attempt
-	a.leave()
+	a.leave(c)
 	if a.open {
 		r.expireLocked(e, now)
 	}
-	if a.open && a.seq == c.seq {
+	switch {
+	case !a.open || a.seq != c.seq:
+	case !got.outcome.OK() && a.behind != r.clock.behind(now):
+		// The process was frozen meanwhile, and the checker's own deadlines ran on.
+		a.interrupt(&r.clock, now)
+	default:
 		r.endAttemptLocked(e, got, now)
 	}
-	if crash != nil && !e.standing.stackLogged && !e.retired {
-		e.standing.stackLogged = true
-		r.log.Add(slog.LevelError, "health checker panicked", got.err, "check", e.Name, "stack", crash.Stack)
+	if crash != nil {
+		r.logCrashLocked(e, got.err, crash.Stack)
 	}
-	r.rescheduleLocked(e)
+	r.rescheduleLocked(e, now)
 }

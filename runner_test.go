@@ -2,9 +2,12 @@ package health_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"math"
 	"runtime"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -252,4 +255,58 @@ func TestTheLongestDurationsDoNotOverflow(t *testing.T) {
 	r.refresh()
 	assert.Equal(t, health.Warn, r.status("db"))
 	assert.Equal(t, 3, db.Calls())
+}
+
+func TestOverlappingCallsGetPastAStuckOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var calls, dead atomic.Int32
+		r := started(t, health.Check{Name: "db", MaxCalls: 3, Checker: health.CheckerFunc(func(context.Context) error {
+			if calls.Add(1); dead.Add(-1) >= 0 {
+				<-t.Context().Done()
+			}
+			return nil
+		})})
+		idle := goroutines()
+		dead.Store(2)
+		r.refresh()
+		assert.ErrorIs(t, r.Err(0), health.ErrTimeout)
+		elapse(5 * time.Second)
+		assert.True(t, r.IsReady())
+
+		dead.Store(100)
+		before := calls.Load()
+		elapse(time.Hour)
+		assert.Equal(t, before+1, calls.Load())
+		assert.Equal(t, idle+3, goroutines())
+		assert.ErrorContains(t, r.Err(0), "waiting for an earlier call")
+	})
+}
+
+type wrapping struct{ inner []error }
+
+func (w *wrapping) Error() string { return "a: " + w.inner[0].Error() }
+func (w *wrapping) Unwrap() error { return w.inner[0] }
+
+type joining struct{ *wrapping }
+
+func (j joining) Unwrap() []error { return j.inner }
+
+func TestABrokenErrorIsAnOrdinaryFailure(t *testing.T) {
+	loop, knot := new(wrapping), joining{new(wrapping)}
+	loop.inner, knot.inner = []error{loop}, []error{knot, knot}
+	for i, broken := range []error{loop, knot, errors.Join(errDown, loop), (*wrapping)(nil), (*fs.PathError)(nil)} {
+		synctest.Test(t, func(t *testing.T) {
+			var gate health.Gate
+			aborted := health.NewHeartbeat(time.Hour)
+			r := newRig(t, showAll, health.Check{Name: "gate", Checker: &gate}, health.Check{Name: "loop", Checker: aborted},
+				health.Check{Name: "returns", Checker: failing(broken)}, health.Check{Name: "marked", Checker: failing(health.NoGrace(broken))},
+				health.Check{Name: "panics", Checker: health.CheckerFunc(func(context.Context) error { panic(broken) })}).start()
+			gate.Shut(broken)
+			aborted.Abort(broken)
+			assert.False(t, health.IsDegraded(broken), i)
+			assert.NotErrorIs(t, r.Err(0), health.ErrTimeout, i)
+			assert.NotErrorIs(t, r.result("returns").Err, health.ErrPanic, i)
+			assert.Equal(t, 5, strings.Count(r.body("/readyz"), "an error of type"), i)
+		})
+	}
 }

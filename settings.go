@@ -1,9 +1,11 @@
 package health
 
 import (
+	"log/slog"
 	"time"
 
 	"github.com/health/health/internal/grace"
+	"github.com/health/health/internal/logqueue"
 )
 
 // settings are what was asked of a check.
@@ -18,9 +20,13 @@ type settings struct {
 func (s *settings) source() source {
 	switch checker := s.Checker.(type) {
 	case *Gate:
-		return checker
+		if checker != nil {
+			return checker
+		}
 	case *Heartbeat:
-		return checker
+		if checker != nil {
+			return checker
+		}
 	}
 	return nil
 }
@@ -39,7 +45,7 @@ const minRetry = 10 * time.Millisecond
 // long a first pass has been awaited, if it still is.
 func (s *settings) pause(now summary, waited time.Duration) time.Duration {
 	switch {
-	case !now.awaited && now.status != Fail:
+	case !now.awaited && (now.status == Pass || now.status == Warn):
 		return s.Interval
 	case s.RetryInterval != 0:
 		return s.RetryInterval
@@ -47,5 +53,22 @@ func (s *settings) pause(now summary, waited time.Duration) time.Duration {
 		return min(max(waited/10, minRetry), s.Interval, time.Second)
 	default:
 		return min(s.Interval, time.Second)
+	}
+}
+
+// warnOfUnits logs each duration that is so short that its unit was probably
+// forgotten. Refusing it would break programs that run.
+func (s *settings) warnOfUnits(log *logqueue.Queue) {
+	warn := func(d namedDuration) {
+		if d.value > 0 && d.value < time.Millisecond {
+			log.Add(slog.LevelWarn, "health duration is under a millisecond: a bare number in Go is nanoseconds", nil,
+				"check", s.Name, "field", d.field, "value", d.value)
+		}
+	}
+	for _, d := range s.durations() {
+		warn(d)
+	}
+	if h, ok := s.source().(*Heartbeat); ok {
+		warn(namedDuration{"maxSilence", h.maxSilence})
 	}
 }

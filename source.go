@@ -1,7 +1,6 @@
 package health
 
 import (
-	"context"
 	"maps"
 	"sync"
 	"time"
@@ -11,48 +10,64 @@ import (
 // runs no user code and cannot block, so the registry reads it in place, under
 // the lock: its results cannot overtake one another.
 type source interface {
-	read(ctx context.Context, now time.Time) reading
-	subscribe(*Registry, *entry)
-	unsubscribe(*entry)
+	read(now time.Time) reading
 }
 
-// readSourceLocked makes a whole attempt at once.
+// connectLocked has an entry's source, if it has one, tell it of changes.
+func (r *Registry) connectLocked(e *entry, now time.Time) {
+	switch source := e.source().(type) {
+	case *Gate:
+		source.subscribe(&e.link)
+	case *Heartbeat:
+		r.meetLocked(e, source, now)
+	}
+}
+
 func (r *Registry) readSourceLocked(e *entry, now time.Time) {
 	if !r.activeLocked(e) {
 		return
 	}
-	e.attempt.begin(now)
-	r.endAttemptLocked(e, e.source().read(e.attempt.base, r.clock.counted(now)), now)
-	r.rescheduleLocked(e)
+	at := now
+	if r.clock.paused() {
+		at = r.clock.pausedAt // heartbeats are told of a pause when it ends
+	}
+	r.recordAtOnceLocked(e, e.source().read(at), now)
+}
+
+// recordAtOnceLocked makes a whole attempt without a call.
+func (r *Registry) recordAtOnceLocked(e *entry, got reading, now time.Time) {
+	e.attempt.begin(&r.clock, now)
+	r.endAttemptLocked(e, got, now)
+	r.rescheduleLocked(e, now)
 }
 
 // subscribers are the entries that a source tells of its changes.
 type subscribers struct {
-	mu      sync.Mutex // taken inside a registry's lock, never around it
-	entries map[*entry]*Registry
+	mu    sync.Mutex // taken inside a registry's lock, never around it
+	links map[*link]struct{}
 }
 
-func (s *subscribers) subscribe(r *Registry, e *entry) {
+func (s *subscribers) subscribe(l *link) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.entries == nil {
-		s.entries = map[*entry]*Registry{}
+	if s.links == nil {
+		s.links = map[*link]struct{}{}
 	}
-	s.entries[e] = r
+	s.links[l] = struct{}{}
 }
 
-func (s *subscribers) unsubscribe(e *entry) {
+func (s *subscribers) unsubscribe(l *link) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.entries, e)
+	delete(s.links, l)
 }
 
-// notify returns once every verdict shows the source's latest state.
-func (s *subscribers) notify() {
+// notify calls tellLocked for each, and returns once the verdicts show the outcome.
+func (s *subscribers) notify(tellLocked func(*Registry, *entry, time.Time)) {
 	s.mu.Lock()
-	entries := maps.Clone(s.entries)
+	links := maps.Clone(s.links)
 	s.mu.Unlock()
-	for e, r := range entries {
-		r.locked(func(now time.Time) { r.readSourceLocked(e, now) })
+	for l := range links {
+		l.reg.locked(func(now time.Time) { tellLocked(l.reg, l.entry, now) })
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/health/health/internal/grace"
+	"github.com/health/health/internal/usercode"
 )
 
 // A standing is what a check's results add up to.
@@ -15,20 +16,21 @@ type standing struct {
 	duration           time.Duration
 	attempts, failures uint64
 	awaited            bool // a first pass is outstanding
-	stackLogged        bool // in this outage
+	aborted            bool // a heartbeat that it reads was aborted, and that is not forgiven
 }
 
 // A summary is the part of a standing whose changes others are told of.
 type summary struct {
 	status    Status
 	awaited   bool
-	graceEnds time.Time
+	dead      bool      // the application has said that it is not live
+	graceEnds time.Time // in counted time
 }
 
 func (s summary) inWindow() bool { return !s.graceEnds.IsZero() }
 
 func (s *standing) summary() summary {
-	return summary{Status(s.state.Status), s.awaited, s.state.Ends}
+	return summary{Status(s.state.Status), s.awaited, s.aborted && s.state.Status == grace.Fail, s.state.Ends}
 }
 
 // A reading is what a checker said, already classified, so that recording it
@@ -38,15 +40,18 @@ type reading struct {
 	outcome grace.Outcome
 }
 
-func readingOf(err error) reading { return reading{err, outcomeOf(err)} }
+func readingOf(err error) reading {
+	err = usercode.Tame(err)
+	return reading{err, outcomeOf(err)}
+}
 
 // record adds the result of an attempt.
-func (s *standing) record(got reading, p grace.Policy, c *clock, began, now time.Time) {
+func (s *standing) record(got reading, p grace.Policy, a *attempt, c *clock, now time.Time) {
 	before := s.state.Status
-	s.state = s.state.Next(p, got.outcome, c.counted(began), c.counted(now))
+	s.state = s.state.Next(p, got.outcome, a.countedStart(), c.counted(now))
 
 	s.attempts++
-	s.lastRun, s.duration = now, now.Sub(began)
+	s.lastRun, s.duration = now, now.Sub(a.began)
 	if got.outcome.OK() {
 		s.lastPass, s.awaited = now, false
 	} else {
@@ -56,27 +61,33 @@ func (s *standing) record(got reading, p grace.Policy, c *clock, began, now time
 	if !got.outcome.OK() || !s.state.InOutage() {
 		s.err = got.err
 	}
-	if !s.state.InOutage() {
-		s.stackLogged = false
-	}
 	if s.state.Status != before {
 		s.since = now
 	}
 }
 
-// resume allows for a pause, after which a Startup check must pass again.
-func (s *standing) resume(probes Probe, pause span) {
-	s.state = s.state.Delay(pause.to.Sub(pause.from))
+// startAgain makes a Startup check owe another pass.
+func (s *standing) startAgain(probes Probe, now time.Time) {
 	if probes == Startup && !s.awaited {
-		s.state, s.err, s.since = grace.State{}, nil, pause.to // its one result is void
+		s.state, s.err, s.since = grace.State{}, nil, now // its one result is void
 	}
-	if probes&Startup != 0 {
-		s.awaited = true
+	s.awaited = true
+}
+
+// rejudge forgets what counts against liveness.
+func (s *standing) rejudge(p grace.Policy, c *clock, now time.Time) {
+	before := s.state.Status
+	if s.state = s.state.Rejudge(p, c.counted(now)); s.state.Status != before {
+		s.since = now
+	}
+	if s.state.Status == grace.Pending {
+		s.err = nil
 	}
 }
 
-// unmet returns the probes whose condition the standing does not meet.
-func (s *standing) unmet() Probe {
+// unmet returns those of the probes whose condition the standing does not meet,
+// and notDead if that is unmet too.
+func (s *standing) unmet(probes Probe) Probe {
 	var p Probe
 	switch s.state.Status {
 	case grace.Pending:
@@ -86,6 +97,9 @@ func (s *standing) unmet() Probe {
 	}
 	if s.awaited {
 		p |= Startup
+	}
+	if p &= probes; s.summary().dead {
+		p |= notDead
 	}
 	return p
 }

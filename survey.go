@@ -2,6 +2,7 @@ package health
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -20,6 +21,7 @@ type finding struct {
 	Result
 	blocks    bool   // it holds the probe back
 	unstarted bool   // it holds startup back
+	gone      bool   // a group names it, and it is not registered
 	excluded  bool   // by the request
 	flag      string // the variable that would have it enforced, if any
 	missing   int    // passes still needed, in an outage that has seen some
@@ -60,12 +62,28 @@ func (r *Registry) survey(p Probe, s *survey) {
 }
 
 func (r *Registry) surveyLocked(p Probe, s *survey, now time.Time) {
-	failing := allProbes &^ Probe(r.verdict())
-	blocking := p & failing // the unmet conditions that hold p back
-	if blocking&Readiness != 0 {
-		blocking |= Startup | failing&Liveness
+	blocking := r.obstaclesLocked(p, p&^Probe(r.verdict()), s)
+	s.findings = slices.Grow(s.findings, len(r.checks))
+	for _, e := range r.inOrderLocked() {
+		if blocks := e.holds&blocking != 0; blocks || e.Probes&p != 0 {
+			s.add(e, blocks, &r.clock, now)
+		}
 	}
-	s.starting = p&Readiness != 0 && failing&Startup != 0 && r.phase.begun
+}
+
+// obstaclesLocked notes what the life cycle has against the probes p, of which
+// some are failing. It returns the conditions by which a check holds them back.
+func (r *Registry) obstaclesLocked(p, failing Probe, s *survey) (blocking Probe) {
+	blocking = failing & (Readiness | Startup)
+	if failing&Readiness != 0 {
+		blocking |= Startup
+	}
+	if failing&(Readiness|Liveness) != 0 {
+		if blocking |= notDead; r.phase.judgesLiveness() {
+			blocking |= Liveness
+		}
+	}
+	s.starting = p&Readiness != 0 && r.phase.begun && !r.phase.started
 	if blocking&Startup != 0 && !r.phase.begun {
 		s.obstacles = append(s.obstacles, ErrNotStarted)
 	}
@@ -75,12 +93,33 @@ func (r *Registry) surveyLocked(p Probe, s *survey, now time.Time) {
 	if blocking&Startup != 0 && r.phase.closed {
 		s.obstacles = append(s.obstacles, ErrClosed)
 	}
-	s.findings = slices.Grow(s.findings, len(r.checks))
-	for _, e := range r.inOrderLocked() {
-		if blocks := e.holds&blocking != 0; blocks || e.Probes&p != 0 {
-			s.add(e, blocks, &r.clock, now)
+	return blocking
+}
+
+var errUnregistered = errors.New("is not registered")
+
+// survey fills s, which must be empty.
+func (g *Group) survey(s *survey) {
+	r := g.handler.reg
+	r.locked(func(now time.Time) {
+		blocking := r.obstaclesLocked(Readiness, Readiness, s) &^ Readiness
+		for _, name := range g.checks {
+			if e := r.checks[name]; e != nil {
+				s.add(e, !e.clearsGroups || e.holds&blocking != 0, &r.clock, now)
+			} else {
+				s.findings = append(s.findings, finding{Result: Result{Name: name, Status: Fail, Err: errUnregistered}, blocks: true, gone: true})
+			}
 		}
-	}
+		if r.verdict().has(isFit) {
+			return
+		}
+		for _, e := range r.inOrderLocked() {
+			if _, named := slices.BinarySearch(g.checks, e.Name); !named && e.holds&blocking != 0 {
+				s.add(e, true, &r.clock, now)
+			}
+		}
+		slices.SortFunc(s.findings, func(a, b finding) int { return cmp.Compare(a.Name, b.Name) })
+	})
 }
 
 // surveyOne fills s with one check, judged as if it were enforced. It reports
@@ -94,7 +133,7 @@ func (r *Registry) surveyOne(p Probe, name string, s *survey) (found bool) {
 		if p == Readiness && r.phase.closed { // its last result will never be renewed
 			s.obstacles = append(s.obstacles, ErrClosed)
 		}
-		s.add(e, e.standing.unmet()&p != 0, &r.clock, now)
+		s.add(e, e.standing.unmet(p)&p != 0, &r.clock, now)
 	})
 	return found
 }

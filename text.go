@@ -53,6 +53,8 @@ func (f *finding) needsWords() bool { return !f.excluded && (f.blocks || f.Statu
 // is tolerated, why and until when.
 func (a *answer) appendDetail(b []byte, f *finding) []byte {
 	switch {
+	case f.gone:
+		return put(b, errUnregistered.Error())
 	case f.Mode == Off:
 		return put(b, "never runs")
 	case f.Err == nil, f.blocks && f.Status == Warn: // the latter: a Startup check, after Resume

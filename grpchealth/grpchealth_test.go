@@ -4,6 +4,7 @@ package grpchealth_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"net"
@@ -194,4 +195,27 @@ func TestMistakesAreErrors(t *testing.T) {
 	_, err = grpchealth.NewServer(nil, grpchealth.ServerConfig{})
 	assert.ErrorContains(t, err, "registry is nil")
 	assert.ErrorContains(t, grpchealth.New((*grpc.ClientConn)(nil), grpchealth.Config{}).Validate(), "connection is nil")
+}
+
+func TestAServiceWaitsForStartupChecksAfterResume(t *testing.T) {
+	var port, db healthtest.Fake
+	reg := healthtest.New(t, health.Check{Name: "db", Checker: &db},
+		health.Check{Name: "port", Checker: &port, Probes: health.Startup | health.Readiness, Grace: time.Hour})
+	// A second server may give a name another meaning, and a name may be any text.
+	for _, services := range []map[string][]string{{"Orders": {"port"}, "a/b c": {"db"}}, {"Orders": {"db"}}} {
+		server, err := grpchealth.NewServer(reg, grpchealth.ServerConfig{Services: services})
+		require.NoError(t, err)
+		for _, result := range []error{errors.New("refused"), nil} {
+			reg.Pause()
+			port.Script(result)
+			reg.Resume()
+			require.NoError(t, reg.Refresh(t.Context()))
+			require.Equal(t, result == nil, reg.IsReady())
+			for service := range services {
+				resp, err := server.Check(t.Context(), &healthpb.HealthCheckRequest{Service: service})
+				require.NoError(t, err)
+				assert.Equal(t, reg.IsReady(), resp.Status == healthpb.HealthCheckResponse_SERVING, service)
+			}
+		}
+	}
 }

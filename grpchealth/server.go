@@ -4,6 +4,7 @@ package grpchealth
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
@@ -20,9 +21,8 @@ import (
 // ServerConfig configures [NewServer]. The zero value serves the probes alone.
 type ServerConfig struct {
 	// Services maps further service names to checks, which must be registered
-	// already. Such a service is SERVING while the registry is started, live and
-	// not draining, and each of its enforced checks is Pass or Warn. A name with
-	// no checks follows readiness.
+	// already. Each becomes a [health.Group], and is SERVING while that is ready.
+	// A name with no checks follows readiness.
 	Services map[string][]string
 }
 
@@ -41,19 +41,27 @@ func NewServer(reg *health.Registry, cfg ServerConfig) (healthpb.HealthServer, e
 	}}
 	var errs []error
 	for _, service := range slices.Sorted(maps.Keys(cfg.Services)) {
-		checks := slices.Clone(cfg.Services[service])
 		if s.serving[service] != nil {
 			errs = append(errs, fmt.Errorf("grpchealth: the service name %q is taken by a probe", service))
 		}
-		for _, check := range checks {
+		for _, check := range cfg.Services[service] {
 			if _, ok := reg.Result(check); !ok {
 				errs = append(errs, fmt.Errorf("grpchealth: service %q needs the check %q, which is not registered", service, check))
 			}
 		}
-		s.serving[service] = func() bool { return s.allPass(checks) }
 	}
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
+	}
+	for service, checks := range cfg.Services {
+		if s.serving[service] = reg.IsReady; len(checks) == 0 {
+			continue
+		}
+		group, err := groupFor(reg, service, checks)
+		if err != nil {
+			return nil, fmt.Errorf("grpchealth: service %q: %w", service, err)
+		}
+		s.serving[service] = group.IsReady
 	}
 	return s, nil
 }
@@ -64,27 +72,14 @@ type server struct {
 	serving map[string]func() bool
 }
 
-func (s *server) allPass(checks []string) bool {
-	if !s.reg.IsReady() && (len(checks) == 0 || s.unfit()) {
-		return false
+// groupFor names a service's group after it. If a group cannot have that name,
+// or another has it, the name is made of a hash.
+func groupFor(reg *health.Registry, service string, checks []string) (*health.Group, error) {
+	if group, err := reg.Group(service, checks...); err == nil {
+		return group, nil
 	}
-	for _, name := range checks {
-		if res, ok := s.reg.Result(name); !ok || holdsBack(res) {
-			return false
-		}
-	}
-	return true
-}
-
-// unfit reports whether the reason for being unready applies to every service.
-func (s *server) unfit() bool {
-	starting := func(res health.Result) bool { return res.Probes == health.Startup && holdsBack(res) }
-	return !s.reg.IsStarted() || !s.reg.IsLive() || s.reg.IsDraining() ||
-		slices.ContainsFunc(s.reg.Report(health.Startup).Checks, starting) // as after Resume
-}
-
-func holdsBack(res health.Result) bool {
-	return res.Mode == health.Enforce && res.Status != health.Pass && res.Status != health.Warn
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q", service, checks))
+	return reg.Group(fmt.Sprintf("grpc.%x", sum[:6]), checks...)
 }
 
 func (s *server) answer(service string) *healthpb.HealthCheckResponse {

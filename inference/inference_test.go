@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -190,4 +191,21 @@ func TestAModelWhoseCheckIsOffStillServes(t *testing.T) {
 	assert.Contains(t, call(s.Guard(app), "POST", "/v2/models/iris/infer"), "503")
 	require.NoError(t, s.Loaded(iris))
 	assert.Equal(t, "200 app", call(s.Guard(app), "POST", "/v2/models/iris/infer"))
+}
+
+func BenchmarkOneModelsProbe(b *testing.B) {
+	for _, loading := range []int{1, 2000} {
+		b.Run(fmt.Sprint(loading, " others loading"), func(b *testing.B) {
+			models := make([]inference.Model, 1+loading)
+			for i := range models {
+				models[i].Name = fmt.Sprint("m", i)
+			}
+			s, err := inference.New(healthtest.NewWith(b, health.Config{Logger: slog.New(slog.DiscardHandler)}), inference.Config{Models: models})
+			require.NoError(b, err)
+			require.NoError(b, s.Loaded(models[0]))
+			for b.Loop() {
+				call(s, "GET", "/v2/models/m0/ready")
+			}
+		})
+	}
 }

@@ -14,7 +14,7 @@ import (
 // time left to ask the peers.
 type innerChecker struct {
 	health.Checker
-	busy chan struct{} // holds a token while a call runs
+	busy chan struct{} // holds a token for each call that runs
 }
 
 func (in innerChecker) check(ctx context.Context) error {

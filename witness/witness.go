@@ -62,6 +62,10 @@ type Config struct {
 	// inner check passes: a later shared outage must not bring back a replica
 	// with an old cache. Zero means 30s.
 	SettleAfter time.Duration
+
+	// MaxCalls is health.Check.MaxCalls for the inner checker, whose calls the
+	// registry does not see. Zero means 1.
+	MaxCalls int
 }
 
 // A Checker is a health.Checker, and the [http.Handler] that peers ask. Register
@@ -100,7 +104,7 @@ func New(inner health.Checker, cfg Config) *Checker {
 	return &Checker{
 		cfg:    cfg,
 		id:     rand.Text(),
-		inner:  innerChecker{inner, make(chan struct{}, 1)},
+		inner:  innerChecker{inner, make(chan struct{}, max(cfg.MaxCalls, 1))},
 		client: httpcall.New(cfg.Client, nil),
 		roster: newRoster(cfg.Peers),
 	}
@@ -125,6 +129,7 @@ func (c *Checker) misconfigured() error {
 		"Config.Token must be printable ASCII, without spaces or a line end")
 	require(c.cfg.MinPassing > 0 && c.cfg.MinPassing <= sampleSize/(sampleSize+1.0), "Config.MinPassing must be between 0 and 8/9")
 	require(c.cfg.SettleAfter > 0, "Config.SettleAfter is negative")
+	require(c.cfg.MaxCalls >= 0, "Config.MaxCalls is negative")
 	return errors.Join(errs...)
 }
 

@@ -268,3 +268,19 @@ func TestValidateListsEveryMistake(t *testing.T) {
 		assert.NotContains(t, err.Error(), "secret")
 	}
 }
+
+func TestOverlappingCallsGetPastAStuckInnerOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var stuck atomic.Bool
+		cfg := config(nil)
+		cfg.MaxCalls = 2
+		w := witness.New(health.CheckerFunc(func(context.Context) error {
+			if !stuck.Swap(true) {
+				<-t.Context().Done()
+			}
+			return nil
+		}), cfg)
+		assert.ErrorIs(t, attempt(w), health.ErrTimeout)
+		assert.NotErrorIs(t, attempt(w), health.ErrTimeout)
+	})
+}

@@ -58,18 +58,38 @@ func Count(s string) (int, error) {
 
 const durationForms = `such as 30s, 1m30s, 30 (seconds) or "2 min"`
 
-// Duration reads a duration of zero or more: Go's syntax, a number of seconds,
-// or a number and a unit word.
+// Duration reads a duration of zero or more: a number of seconds, or one or more
+// numbers with their units, as in "1m30s" and "1 minute and 30 seconds".
 func Duration(s string) (time.Duration, error) {
-	word := strings.TrimLeft(s, "+0123456789.")
-	if unit := goUnit(strings.TrimFunc(word, isBlank)); unit != "" {
-		s = strings.TrimSuffix(s, word) + unit
-	}
-	d, err := time.ParseDuration(s)
-	if err != nil || strings.HasPrefix(s, "-") {
+	d, err := time.ParseDuration(goSyntax(strings.TrimPrefix(s, "+")))
+	if err != nil {
 		return 0, errors.New("want a duration of zero or more, " + durationForms)
 	}
 	return d, nil
+}
+
+// goSyntax returns a duration as time.ParseDuration wants it, or else "".
+func goSyntax(s string) (out string) {
+	for s != "" {
+		var number, word string
+		number, s = cutWhile(s, func(r rune) bool { return r == '.' || '0' <= r && r <= '9' })
+		word, s = cutWhile(strings.TrimLeftFunc(s, isBlank), unicode.IsLetter)
+		alone := out == "" && s == ""
+		if number == "" || goUnit(word) == "" || word == "" && !alone {
+			return ""
+		}
+		out += number + goUnit(word)
+		rest := strings.TrimLeftFunc(strings.TrimPrefix(s, ","), isBlank)
+		if rest = strings.TrimLeftFunc(strings.TrimPrefix(rest, "and"), isBlank); rest != "" {
+			s = rest
+		}
+	}
+	return out
+}
+
+func cutWhile(s string, keep func(rune) bool) (head, tail string) {
+	tail = strings.TrimLeftFunc(s, keep)
+	return s[:len(s)-len(tail)], tail
 }
 
 // PositiveDuration is like Duration, but refuses zero.

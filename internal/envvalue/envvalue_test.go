@@ -13,6 +13,7 @@ func TestDurationsAsPeopleTypeThem(t *testing.T) {
 	for _, s := range []string{
 		"90", "90s", "90S", "1m30s", "1.5m", "1.5 Minutes", "90 s", "90sec", "90\u00a0seconds", "90000 ms", "0.025 hours",
 		" 90 ", "90s\r\n", `"90s"`, `' 90 s '`, `"'90'"`, "“90s”", "\ufeff90", "+90", "090", "90.0",
+		"1min 30s", "1m 30s", "1min30sec", "1 min, 30 s", "1 minute and 30 seconds", "0h 1 m 30000ms",
 	} {
 		d, err := envvalue.Duration(envvalue.Clean(s))
 		assert.NoError(t, err, "%q", s)
@@ -20,7 +21,7 @@ func TestDurationsAsPeopleTypeThem(t *testing.T) {
 	}
 	for _, s := range []string{
 		"s", ".", "-1", "-1s", "-0.1 min", "1,5", "1 000", "1e3", "0x10", "nan", "inf", "1:30", "3 months", "1.2.3",
-		"30s # note", `"30s`, `"30s'`, "99999999999", "30 s s",
+		"30s # note", `"30s`, `"30s'`, "99999999999", "30 s s", "1m 30", "1 30s", "1m,", "1m and", "1m -30s", "1,5s",
 	} {
 		_, err := envvalue.Duration(envvalue.Clean(s))
 		assert.ErrorContains(t, err, "want a duration", "%q", s)

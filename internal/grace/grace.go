@@ -41,8 +41,9 @@ type Policy struct {
 // State is a check's history, reduced to what decides its future. The zero
 // value is a check that has not run.
 type State struct {
-	Ends   time.Time // end of the open window; zero if there is none
-	Streak int       // passes in a row during the present outage
+	Ends   time.Time     // end of the open window; zero if there is none
+	Extra  time.Duration // by which liveness's window outlasts it; see Rejudge
+	Streak int           // passes in a row during the present outage
 	Status Status
 	Earned bool // there has been a pass
 }
@@ -53,10 +54,16 @@ func (s State) InWindow() bool { return !s.Ends.IsZero() }
 // InOutage reports whether a failure has been seen and not yet made good.
 func (s State) InOutage() bool { return s.Status == Fail || s.InWindow() }
 
-// Delay returns the state with its window, if one is open, ending d later.
-func (s State) Delay(d time.Duration) State {
-	if s.InWindow() {
-		s.Ends = s.Ends.Add(d)
+// Rejudge returns the state from which liveness begins to be judged, at now.
+// Earlier failures say nothing of it, and it is owed a whole window. Readiness
+// gains nothing by that: a window that is open still ends when it would have,
+// and the check is Pending for the rest.
+func (s State) Rejudge(p Policy, now time.Time) State {
+	switch {
+	case s.Status == Warn && s.InWindow():
+		s.Extra = now.Add(p.Grace).Sub(s.Ends)
+	case s.InOutage():
+		return State{}
 	}
 	return s
 }
@@ -75,7 +82,10 @@ func (s State) Next(p Policy, o Outcome, began, now time.Time) State {
 		if s.Earned {
 			s.Status = Warn
 		}
-	case !began.Before(s.Ends):
+	case began.Before(s.Ends):
+	case began.Before(s.Ends.Add(s.Extra)):
+		return State{Ends: s.Ends.Add(s.Extra)}
+	default:
 		// Only an attempt begun after the window proves that the outage
 		// outlasted it. One that merely ended late is old evidence.
 		return State{Status: Fail, Earned: s.Earned}

@@ -7,6 +7,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/health/health/internal/safetext"
@@ -36,6 +37,9 @@ type record struct {
 	msg   string
 	attrs []any // keys and values, as slog takes them
 	err   error // turned into text by the writer: Error is user code
+
+	cause *Cause // to remember the text in, or nil
+	ifNew bool
 }
 
 // Reserve lets at least n more records wait than the 4,096 that always may.
@@ -50,11 +54,38 @@ func (q *Queue) Add(level slog.Level, msg string, err error, attrs ...any) {
 	q.add(&record{at: time.Now(), level: level, msg: msg, attrs: attrs, err: err})
 }
 
+// A Cause remembers the last error that was logged of one thing. The zero value works.
+type Cause struct {
+	waiting atomic.Bool // a record of AddIfNew is in the queue
+
+	// Only the writer uses these.
+	text      string
+	lastFound time.Time // when a new text was last logged by AddIfNew
+}
+
+// AddCause is like Add, and remembers the text of err.
+func (q *Queue) AddCause(c *Cause, level slog.Level, msg string, err error, attrs ...any) {
+	q.add(&record{at: time.Now(), level: level, msg: msg, attrs: attrs, err: err, cause: c})
+}
+
+// AddIfNew is like AddCause, but the record is written only if the text is not
+// the one remembered, and no such record was in the last minute. Call it again
+// and again: at most one waits, and one that finds no room is no loss.
+func (q *Queue) AddIfNew(c *Cause, now time.Time, level slog.Level, msg string, err error, attrs ...any) {
+	if c.waiting.CompareAndSwap(false, true) {
+		q.add(&record{at: now, level: level, msg: msg, attrs: attrs, err: err, cause: c, ifNew: true})
+	}
+}
+
 func (q *Queue) add(r *record) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if len(q.backlog) >= baseRoom+q.extraRoom {
-		q.dropped++
+		if r.ifNew {
+			r.cause.waiting.Store(false)
+		} else {
+			q.dropped++
+		}
 		return
 	}
 	q.reportDropsLocked()
@@ -106,6 +137,12 @@ func (q *Queue) write() {
 }
 
 func (r *record) writeTo(handler slog.Handler) {
+	if r.ifNew {
+		r.cause.waiting.Store(false)
+		if !r.cause.lastFound.IsZero() && r.at.Sub(r.cause.lastFound) < time.Minute {
+			return
+		}
+	}
 	ctx := context.Background()
 	if !handler.Enabled(ctx, r.level) {
 		return
@@ -113,7 +150,17 @@ func (r *record) writeTo(handler slog.Handler) {
 	out := slog.NewRecord(r.at, r.level, r.msg, 0)
 	out.Add(r.attrs...)
 	if r.err != nil {
-		out.Add("error", safetext.Error(r.err, maxError))
+		text := safetext.Error(r.err, maxError)
+		if r.ifNew {
+			if text == r.cause.text {
+				return
+			}
+			r.cause.lastFound = r.at
+		}
+		if r.cause != nil {
+			r.cause.text = text
+		}
+		out.Add("error", text)
 	}
 	_ = handler.Handle(ctx, out) // there is nowhere to report a broken log
 }

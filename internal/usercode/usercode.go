@@ -35,7 +35,7 @@ func (c *Crash) err() error {
 	case nil:
 		return fmt.Errorf("%w: runtime.Goexit was called", ErrPanic)
 	case error:
-		return fmt.Errorf("%w: %w", ErrPanic, value)
+		return fmt.Errorf("%w: %w", ErrPanic, Tame(value))
 	default:
 		return fmt.Errorf("%w: %v", ErrPanic, value)
 	}
@@ -43,7 +43,8 @@ func (c *Crash) err() error {
 
 // Call calls the checker on this goroutine, and then done, whatever happens. A
 // pass that comes after ctx has ended is not believed, and becomes [ErrLate].
-// After a crash err wraps [ErrPanic], and Call may not return.
+// err has been through [Tame]. After a crash it wraps [ErrPanic], and Call may
+// not return.
 func Call(ctx context.Context, c Checker, done func(err error, crash *Crash)) {
 	var err error
 	returned := false
@@ -55,7 +56,7 @@ func Call(ctx context.Context, c Checker, done func(err error, crash *Crash)) {
 		crash := &Crash{recover(), string(debug.Stack())}
 		done(crash.err(), crash)
 	}()
-	if err = c.Check(ctx); err == nil {
+	if err = Tame(c.Check(ctx)); err == nil {
 		err = Late(ctx)
 	}
 	returned = true

@@ -23,34 +23,3 @@ func FromKubernetes(name, value string) bool {
 }
 
 func isProtocol(s string) bool { return s == "TCP" || s == "UDP" || s == "SCTP" }
-
-// Nearest returns the candidate that takes the fewest edits to turn into name,
-// or "" if there are none.
-func Nearest(name string, candidates []string) string {
-	best, fewest := "", 0
-	row := make([]int, len(name)+1)
-	for _, c := range candidates {
-		if d := edits(name, c, row); best == "" || d < fewest || d == fewest && c < best {
-			best, fewest = c, d
-		}
-	}
-	return best
-}
-
-// edits is the Levenshtein distance. row is scratch space, one longer than a.
-func edits(a, b string, row []int) int {
-	for i := range row {
-		row[i] = i
-	}
-	for j := range len(b) {
-		diagonal := row[0]
-		row[0]++
-		for i := range len(a) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[i+1] = row[i+1], min(diagonal, row[i]+1, row[i+1]+1)
-		}
-	}
-	return row[len(a)]
-}

@@ -1,0 +1,127 @@
+package health
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/health/health/internal/safetext"
+)
+
+// A Group is readiness for some of a registry's checks, such as those that one
+// of a balancer's pools depends on. It is an [http.Handler] that answers as
+// [Registry.ReadyHandler] does.
+type Group struct {
+	name    string
+	checks  []string // sorted
+	handler handler
+	ready   atomic.Bool
+
+	clear int // checks that are registered and do not hold it back; under the registry's lock
+}
+
+// groups are a registry's.
+type groups struct {
+	byName  map[string]*Group
+	byCheck map[string][]*Group
+	stale   []*Group // whose count has changed since the lock was taken
+}
+
+// Group returns the group of the named checks, which must be registered. One
+// that is unregistered later fails the group until it is back.
+//
+// The name is of the same form as a check's. Asking again with the same name and
+// checks gives the same group; with other checks, an error.
+func (r *Registry) Group(name string, checks ...string) (*Group, error) {
+	g := &Group{name: name, checks: slices.Compact(slices.Sorted(slices.Values(checks)))}
+	g.handler = handler{reg: r, probe: Readiness, route: "readyz", group: g}
+	var errs []error
+	if !validName(name) {
+		errs = append(errs, errors.New("the name "+nameRule))
+	}
+	r.locked(func(time.Time) {
+		for _, check := range g.checks {
+			if r.checks[check] == nil {
+				errs = append(errs, fmt.Errorf("check %s is not registered", safetext.Quote(check)))
+			}
+		}
+		switch old := r.groups.byName[name]; {
+		case old != nil && slices.Equal(old.checks, g.checks):
+			g = old
+		case old != nil:
+			errs = append(errs, fmt.Errorf("it exists already, with the checks %q", old.checks))
+		case len(errs) == 0:
+			r.addGroupLocked(g)
+		}
+	})
+	if len(errs) > 0 {
+		return nil, fmt.Errorf("group %s: %w", safetext.Quote(name), errors.Join(errs...))
+	}
+	return g, nil
+}
+
+func (r *Registry) addGroupLocked(g *Group) {
+	r.groups.byName[g.name] = g
+	for _, check := range g.checks {
+		r.groups.byCheck[check] = append(r.groups.byCheck[check], g)
+		if r.checks[check].clearsGroups {
+			g.clear++
+		}
+	}
+	r.groups.stale = append(r.groups.stale, g)
+}
+
+// IsReady reports whether the registry has started, is live and in service, has
+// no Startup check outstanding, and each of the group's enforced checks is Pass
+// or Warn. It is one atomic load.
+func (g *Group) IsReady() bool { return g.ready.Load() }
+
+// Err returns nil exactly when the group is ready, and otherwise the reasons, as
+// [Registry.Err] does.
+func (g *Group) Err() error {
+	if g.IsReady() {
+		return nil
+	}
+	var s survey
+	g.survey(&s)
+	return s.err()
+}
+
+// Report returns the group's status, with its checks and any other that holds it back.
+func (g *Group) Report() Report {
+	var s survey
+	g.survey(&s)
+	return s.report()
+}
+
+// ServeHTTP answers a probe of the group.
+func (g *Group) ServeHTTP(w http.ResponseWriter, req *http.Request) { g.handler.ServeHTTP(w, req) }
+
+// count notes that a check has begun or ceased to be clear.
+func (gs *groups) count(check string, clear bool) {
+	for _, g := range gs.byCheck[check] {
+		if clear {
+			g.clear++
+		} else {
+			g.clear--
+		}
+		gs.stale = append(gs.stale, g)
+	}
+}
+
+// publish brings the groups up to date, once the verdict has gone from before to v.
+func (gs *groups) publish(before, v verdict) {
+	store := func(g *Group) { g.ready.Store(v.has(isFit) && g.clear == len(g.checks)) }
+	if before.has(isFit) != v.has(isFit) {
+		for _, g := range gs.byName {
+			store(g)
+		}
+	}
+	for _, g := range gs.stale {
+		store(g)
+	}
+	gs.stale = nil
+}
