@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/health/health/internal/probemark"
 )
 
 const (
@@ -24,6 +26,7 @@ type query struct {
 // read fills q from the request. If the request cannot be served, it answers
 // and returns false.
 func (q *query) read(w http.ResponseWriter, req *http.Request) bool {
+	probemark.Mark(req)
 	switch req.Method {
 	case http.MethodGet, http.MethodHead, http.MethodOptions:
 	default:

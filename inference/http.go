@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/health/health"
+	"github.com/health/health/internal/probemark"
 	"github.com/health/health/internal/safetext"
 )
 
@@ -61,6 +62,7 @@ func (s *Server) serveHealth(w http.ResponseWriter, req *http.Request) bool {
 	if !live && req.URL.Path != "/v2/health/ready" && !asksReady {
 		return false
 	}
+	probemark.Mark(req)
 	switch {
 	case req.Method != http.MethodGet && req.Method != http.MethodHead && req.Method != http.MethodOptions:
 		w.Header().Set("Allow", "GET, HEAD, OPTIONS")

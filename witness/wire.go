@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/health/health/internal/probemark"
 	"github.com/health/health/internal/safetext"
 )
 
@@ -39,6 +40,7 @@ type reply struct {
 
 // ServeHTTP tells a peer the inner checker's latest result. It never runs it.
 func (c *Checker) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	probemark.Mark(req)
 	w.Header().Set("Cache-Control", "no-store")
 	if req.Method != http.MethodGet && req.Method != http.MethodHead {
 		w.Header().Set("Allow", "GET, HEAD")
