@@ -9,12 +9,13 @@ import (
 // on its behalf. An attempt ends at its timeout, while its call may stay in the
 // checker for ever.
 type attempt struct {
-	seq          uint64 // attempts begun
-	began, due   time.Time
-	waitingSince time.Time          // for a first pass
+	seq          uint64             // attempts begun
+	began, due   time.Duration      // like the next, as ages of the clock
+	waitingSince time.Duration      // for a first pass
 	behind       time.Duration      // the clock, when it began
 	spent        time.Duration      // counted time of the interrupted attempts since the last result
 	cancel       context.CancelFunc // of its call, while that is in the checker
+	tickets      *ticket            // of the calls of Refresh that wait
 	calls        int32              // in the checker, its own and earlier ones
 	open         bool               // attempt number seq awaits its result
 	called       bool               // it has had its call
@@ -30,19 +31,22 @@ type call struct {
 	seq     uint64
 }
 
-func (a *attempt) begin(c *clock, now time.Time) {
+func (a *attempt) begin(c *clock, now moment) {
 	a.seq++
-	a.began, a.behind = now, c.behind(now)
+	a.began, a.behind = now.age, c.behind(now)
 	a.open, a.called, a.early, a.cancel = true, false, false, nil
 }
 
-func (a *attempt) countedStart() time.Time { return a.began.Add(-a.behind) }
+// elapsed returns the counted time since it began.
+func (a *attempt) elapsed(c *clock, now moment) time.Duration {
+	return now.age - a.began - (c.behind(now) - a.behind)
+}
 
-// deadline returns the counted time at which it times out. One interruption
+// left returns the counted time until it times out. One interruption
 // leaves the next attempt its whole timeout, so it cannot fail a slow but healthy
 // check. After that the time adds up, so no run of them can hide a silent one.
-func (a *attempt) deadline(timeout time.Duration) time.Time {
-	return a.countedStart().Add(timeout - max(a.spent-timeout, 0))
+func (a *attempt) left(timeout time.Duration, c *clock, now moment) time.Duration {
+	return timeout - max(a.spent-timeout, 0) - a.elapsed(c, now)
 }
 
 // needsCall reports whether it lacks its call, and there is room for one.
@@ -51,10 +55,10 @@ func (a *attempt) needsCall(maxCalls int) bool {
 }
 
 // enter returns the context for its call.
-func (a *attempt) enter(parent context.Context, timeout time.Duration) (ctx context.Context, _ context.CancelFunc) {
+func (a *attempt) enter(parent context.Context, timeout time.Duration, now moment) (ctx context.Context, _ context.CancelFunc) {
 	a.called = true
 	a.calls++
-	ctx, a.cancel = context.WithDeadline(parent, a.began.Add(timeout))
+	ctx, a.cancel = context.WithDeadline(parent, now.Add(timeout-(now.age-a.began)))
 	return ctx, a.cancel
 }
 
@@ -68,27 +72,27 @@ func (a *attempt) leave(c call) {
 }
 
 // drop ends it without a result, and makes the next one due.
-func (a *attempt) drop(now time.Time) {
+func (a *attempt) drop(now moment) {
 	if a.open && a.cancel != nil {
 		a.cancel()
 	}
-	a.open, a.spent, a.due = false, 0, now
+	a.open, a.spent, a.due = false, 0, now.age
 }
 
 // interrupt is like drop, but the time without an answer is remembered.
-func (a *attempt) interrupt(c *clock, now time.Time) {
+func (a *attempt) interrupt(c *clock, now moment) {
 	if a.open {
-		spent := a.spent + c.counted(now).Sub(a.countedStart())
+		spent := a.spent + a.elapsed(c, now)
 		a.drop(now)
 		a.spent = spent
 	}
 }
 
 // timeOut returns its error, once the deadline has come.
-func (a *attempt) timeOut(timeout time.Duration, now time.Time) error {
+func (a *attempt) timeOut(timeout time.Duration, now moment) error {
 	// Unless the deadline was brought forward, the call's context ends by itself,
 	// with DeadlineExceeded.
-	if a.cancel != nil && now.Before(a.began.Add(timeout)) {
+	if a.cancel != nil && now.age-a.began < timeout {
 		a.cancel()
 	}
 	return timeoutError{timeout, !a.called}

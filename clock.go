@@ -3,25 +3,39 @@ package health
 import (
 	"log/slog"
 	"time"
+
+	"github.com/health/health/internal/wakeup"
 )
 
 // A clock tells counted time, which stands still in a pause and while the
 // process does not run. Only counted time is evidence: timeouts, grace windows
 // and heartbeats go by it.
 type clock struct {
+	epoch    time.Time
 	lost     time.Duration // by which it is behind, without a present pause
 	pausedAt time.Time     // zero unless paused
-	lastSeen time.Time     // when the process was last known to run
+	lastSeen time.Duration // the age at which the process was last known to run
 	lastGap  gap
+}
+
+// A moment is a reading of the clock, taken with the lock.
+type moment struct {
+	time.Time
+	age time.Duration // since the epoch: the schedule's arithmetic is cheaper in these
 }
 
 // A gap is a stretch of time that does not count.
 type gap struct{ from, to time.Time }
 
+func (c *clock) now() moment {
+	now := time.Now()
+	return moment{now, now.Sub(c.epoch)}
+}
+
 func (c *clock) paused() bool { return !c.pausedAt.IsZero() }
 
 // behind returns how much time has not counted, up to now.
-func (c *clock) behind(now time.Time) time.Duration {
+func (c *clock) behind(now moment) time.Duration {
 	if c.paused() {
 		return c.lost + now.Sub(c.pausedAt)
 	}
@@ -29,10 +43,7 @@ func (c *clock) behind(now time.Time) time.Duration {
 }
 
 // counted returns now in counted time.
-func (c *clock) counted(now time.Time) time.Time { return now.Add(-c.behind(now)) }
-
-// real returns when a counted time will come, if the clock runs from now on.
-func (c *clock) real(counted, now time.Time) time.Time { return counted.Add(c.behind(now)) }
+func (c *clock) counted(now moment) time.Time { return now.Add(-c.behind(now)) }
 
 // skipLocked takes a gap that has just ended out of counted time.
 func (r *Registry) skipLocked(g gap) {
@@ -56,27 +67,19 @@ const (
 )
 
 // pulse returns the next of those wake-ups.
-func (s *schedule) pulse(now time.Time, limit time.Duration) time.Time {
-	step := max(limit/pulsesPerLimit, minPulse)
-	return s.queue.Align(now.Add(step), step)
+func pulse(now moment, limit time.Duration) time.Duration {
+	return wakeup.Next(now.age, max(limit/pulsesPerLimit, minPulse))
 }
 
 // noticeFreezeLocked runs before anything else that is done under the lock.
-func (r *Registry) noticeFreezeLocked(now time.Time) {
-	from := r.clock.lastSeen
-	r.clock.lastSeen = now
-	if now.Sub(from) < minFreeze {
-		return
-	}
+func (r *Registry) noticeFreezeLocked(now moment) {
 	_, due, ok := r.schedule.queue.First()
-	if due.After(from) {
-		from = due
-	}
-	frozen := now.Sub(from)
+	frozen := now.age - max(due, r.clock.lastSeen)
+	r.clock.lastSeen = now.age
 	if !ok || frozen < minFreeze {
 		return
 	}
-	r.skipLocked(gap{from, now})
+	r.skipLocked(gap{now.Add(-frozen), now.Time})
 	if frozen >= loggedFreeze {
 		r.log.Add(slog.LevelInfo, "health: the process did not run, and that time counts against no check", nil, "frozen_for", frozen.Round(time.Millisecond))
 	}

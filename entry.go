@@ -31,7 +31,7 @@ func newEntry(r *Registry, s settings) *entry {
 
 // changedLocked is the one place that tells the tally, the watchers and the log
 // of a change in an entry's standing.
-func (r *Registry) changedLocked(e *entry, before summary, now time.Time) {
+func (r *Registry) changedLocked(e *entry, before summary, now moment) {
 	after := e.standing.summary()
 	if after == before {
 		return
@@ -44,13 +44,13 @@ func (r *Registry) changedLocked(e *entry, before summary, now time.Time) {
 }
 
 // result writes in place, since copying a Result is most of a survey's cost.
-func (e *entry) result(res *Result, c *clock, now time.Time) {
+func (e *entry) result(res *Result, c *clock, now moment) {
 	s := &e.standing
 	res.Name, res.Status, res.Err = e.Name, Status(s.state.Status), s.err
 	res.Probes, res.Mode, res.Grace = e.Probes, e.Mode, e.Grace
 	res.Since, res.GraceEnds, res.LastRun, res.LastPass = s.since, s.state.Ends, s.lastRun, s.lastPass
 	res.Duration, res.Attempts, res.Failures = s.duration, s.attempts, s.failures
 	if s.state.InWindow() {
-		res.GraceEnds = c.real(s.state.Ends, now)
+		res.GraceEnds = s.state.Ends.Add(c.behind(now))
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/health/health/internal/safetext"
 )
@@ -42,7 +41,7 @@ func (r *Registry) Group(name string, checks ...string) (*Group, error) {
 	if !validName(name) {
 		errs = append(errs, errors.New("the name "+nameRule))
 	}
-	r.locked(func(time.Time) {
+	r.locked(func(moment) {
 		for _, check := range g.checks {
 			if r.checks[check] == nil {
 				errs = append(errs, fmt.Errorf("check %s is not registered", safetext.Quote(check)))

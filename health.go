@@ -14,7 +14,6 @@ import (
 
 	"github.com/health/health/internal/logqueue"
 	"github.com/health/health/internal/safetext"
-	"github.com/health/health/internal/wakeup"
 )
 
 // Config configures a [Registry]. The zero value works.
@@ -61,7 +60,6 @@ type Registry struct {
 	groups     groups
 	loops      loops
 	unlogged   []statusRecord // since the lock was taken
-	refreshes  tickets
 	watch      audience
 	moved      chan struct{} // closed when the verdict changes; nil if nobody waits
 }
@@ -72,7 +70,7 @@ func New(cfg Config) *Registry {
 		env:        newEnvironment(cfg.EnvPrefix, cfg.Env),
 		showErrors: cfg.ShowErrors,
 		log:        logqueue.Queue{Logger: cfg.Logger},
-		schedule:   schedule{queue: wakeup.NewQueue[*entry](time.Now())},
+		clock:      clock{epoch: time.Now()},
 		checks:     map[string]*entry{},
 		byEnvKey:   map[string]*entry{},
 		flags:      map[string]int{},
@@ -97,7 +95,7 @@ func (r *Registry) Register(checks ...Check) error {
 	}
 
 	ok, closed := r.env.err == nil, false
-	r.locked(func(now time.Time) {
+	r.locked(func(now moment) {
 		if closed = r.phase.closed; closed {
 			return
 		}
@@ -135,13 +133,13 @@ func (r *Registry) Register(checks ...Check) error {
 }
 
 // admitLocked puts entries whose names are reserved into service.
-func (r *Registry) admitLocked(entries []*entry, now time.Time) {
+func (r *Registry) admitLocked(entries []*entry, now moment) {
 	r.sorted = nil
 	r.log.Reserve(logRoomPerCheck * (len(r.checks) + len(entries)))
 	var newFlags []string
 	for _, e := range entries {
 		r.registered++
-		e.serial, e.standing.since = r.registered, now
+		e.serial, e.standing.since = r.registered, now.Time
 		r.checks[e.Name] = e
 		r.recountLocked(e)
 		r.watch.note(e)
@@ -161,7 +159,7 @@ func (r *Registry) admitLocked(entries []*entry, now time.Time) {
 // Unregister removes a check and cancels its running attempt. It reports
 // whether there was a check of that name.
 func (r *Registry) Unregister(name string) (found bool) {
-	r.locked(func(now time.Time) {
+	r.locked(func(now moment) {
 		e := r.checks[name]
 		if found = e != nil; !found {
 			return

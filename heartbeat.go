@@ -89,7 +89,7 @@ func (h *Heartbeat) Abort(err error) {
 		cause = fmt.Errorf("%w: %w", errAborted, usercode.Tame(err))
 	}
 	if h.aborted.CompareAndSwap(nil, &reading{NoGrace(cause), grace.Fatal}) {
-		h.notify(func(r *Registry, e *entry, now time.Time) { r.hearAbortLocked(e, h, now) })
+		h.notify(func(r *Registry, e *entry, now moment) { r.hearAbortLocked(e, h, now) })
 	}
 }
 
@@ -109,7 +109,7 @@ func (h *Heartbeat) Check(ctx context.Context) error {
 		return err
 	}
 	if l, ok := ctx.Value(linkKey{}).(*link); ok {
-		l.reg.locked(func(now time.Time) { l.reg.meetLocked(l.entry, h, now) })
+		l.reg.locked(func(now moment) { l.reg.meetLocked(l.entry, h, now) })
 	}
 	return h.read(time.Now()).err
 }

@@ -22,7 +22,7 @@ func (p phase) judgesLiveness() bool { return p.started && !p.leaving() }
 // does nothing a second time, or after Close.
 func (r *Registry) Start() {
 	var read *vocabulary
-	r.locked(func(now time.Time) {
+	r.locked(func(now moment) {
 		if r.phase.begun || r.phase.closed {
 			return
 		}
@@ -37,10 +37,10 @@ func (r *Registry) Start() {
 
 // beginLocked gives new entries their first attempt. Those on Startup go first,
 // so that if startup ends at once, liveness has nothing to forget.
-func (r *Registry) beginLocked(entries []*entry, newFlags []string, now time.Time) {
+func (r *Registry) beginLocked(entries []*entry, newFlags []string, now moment) {
 	r.warnOfFlagsLocked(newFlags, r.env.vars)
 	for _, e := range entries {
-		e.attempt.waitingSince = now
+		e.attempt.waitingSince = now.age
 		r.env.logInForce(&e.settings, &r.log)
 		if e.Probes&Startup != 0 {
 			r.runNowLocked(e, now)
@@ -57,7 +57,7 @@ func (r *Registry) beginLocked(entries []*entry, newFlags []string, now time.Tim
 // endStartupLocked ends startup, if nothing holds it back. Liveness is judged
 // from then on, and only on what is seen from then on: a loop that waits for
 // startup has rightly been silent.
-func (r *Registry) endStartupLocked(now time.Time) {
+func (r *Registry) endStartupLocked(now moment) {
 	if r.phase.started || !r.phase.begun || r.phase.closed || r.holding.startup > 0 {
 		return
 	}
@@ -66,7 +66,7 @@ func (r *Registry) endStartupLocked(now time.Time) {
 		if e.Probes&Liveness == 0 || e.standing.aborted {
 			continue
 		}
-		r.loops.each(e, func(h *Heartbeat) { h.restart(now) })
+		r.loops.each(e, func(h *Heartbeat) { h.restart(now.Time) })
 		e.attempt.early, e.attempt.spent = true, 0
 		if e.standing.state.InOutage() {
 			before := e.standing.summary()
@@ -84,11 +84,11 @@ func (r *Registry) endStartupLocked(now time.Time) {
 // What the application itself says, through a Gate, Abort or Drain, still counts.
 // Pause does nothing a second time.
 func (r *Registry) Pause() {
-	r.locked(func(now time.Time) {
+	r.locked(func(now moment) {
 		if r.clock.paused() || r.phase.closed {
 			return
 		}
-		r.clock.pausedAt = now
+		r.clock.pausedAt = now.Time
 		for _, e := range r.checks {
 			r.haltLocked(e, now)
 		}
@@ -99,11 +99,11 @@ func (r *Registry) Pause() {
 // Resume ends a pause, and runs every check at once. Startup checks must pass
 // again, and hold readiness back until they do. Without a pause it does nothing.
 func (r *Registry) Resume() {
-	r.locked(func(now time.Time) {
+	r.locked(func(now moment) {
 		if !r.clock.paused() || r.phase.closed {
 			return
 		}
-		pause := gap{r.clock.pausedAt, now}
+		pause := gap{r.clock.pausedAt, now.Time}
 		r.clock.pausedAt = time.Time{}
 		r.skipLocked(pause)
 		r.log.Add(slog.LevelInfo, "health checks resumed", nil, "paused_for", now.Sub(pause.from))
@@ -116,7 +116,7 @@ func (r *Registry) Resume() {
 				r.watch.note(e) // its window ends later
 			}
 			r.changedLocked(e, before, now)
-			e.attempt.waitingSince = now
+			e.attempt.waitingSince = now.age
 			r.runNowLocked(e, now)
 		}
 	})
@@ -126,7 +126,7 @@ func (r *Registry) Resume() {
 // then on, so that a replica is not restarted while it finishes its work, unless
 // a [Heartbeat] has been aborted already.
 func (r *Registry) Drain() {
-	r.locked(func(time.Time) {
+	r.locked(func(moment) {
 		if r.phase.forgiving = true; !r.phase.leaving() {
 			r.phase.draining = true
 			r.log.Add(slog.LevelInfo, "health draining: readiness is off for good", nil)
@@ -138,7 +138,7 @@ func (r *Registry) Drain() {
 // does not wait for a checker, and waits at most 250ms for the log to be
 // written. It may be called more than once.
 func (r *Registry) Close() {
-	r.locked(func(now time.Time) {
+	r.locked(func(now moment) {
 		if r.phase.closed {
 			return
 		}

@@ -15,10 +15,10 @@ const (
 // A journal is what the log remembers of a check that has had an error.
 type journal struct {
 	cause       logqueue.Cause
-	nextLook    time.Time // at whether the cause has changed
-	outageBegan time.Time // zero outside one
-	warnBegan   time.Time // of being degraded; likewise
-	stackLogged bool      // in this outage
+	nextLook    time.Duration // at whether the cause has changed
+	outageBegan time.Time     // zero outside one
+	warnBegan   time.Time     // of being degraded; likewise
+	stackLogged bool          // in this outage
 }
 
 func (e *entry) openJournal() *journal {
@@ -29,25 +29,25 @@ func (e *entry) openJournal() *journal {
 }
 
 // follow notes a new standing, and returns how long the trouble that it ends
-// has lasted, as a key and a value.
-func (j *journal) follow(s summary, now time.Time) (ended []any) {
-	j.nextLook = now.Add(causeLook)
+// has lasted, if it ends any.
+func (j *journal) follow(s summary, now moment) (ended slog.Attr) {
+	j.nextLook = now.age + causeLook
 	switch {
 	case s.status == Fail || s.inWindow():
 		if j.warnBegan = (time.Time{}); j.outageBegan.IsZero() {
-			j.outageBegan = now
+			j.outageBegan = now.Time
 		}
-		return nil
+		return ended
 	case s.status == Pending:
-		return nil
+		return ended
 	case !j.outageBegan.IsZero():
-		ended = []any{"outage", now.Sub(j.outageBegan).Round(time.Millisecond)}
+		ended = slog.Duration("outage", now.Sub(j.outageBegan).Round(time.Millisecond))
 	case !j.warnBegan.IsZero():
-		ended = []any{"degraded_for", now.Sub(j.warnBegan).Round(time.Millisecond)}
+		ended = slog.Duration("degraded_for", now.Sub(j.warnBegan).Round(time.Millisecond))
 	}
 	j.outageBegan, j.warnBegan, j.stackLogged = time.Time{}, time.Time{}, false
 	if s.status == Warn {
-		j.warnBegan = now
+		j.warnBegan = now.Time
 	}
 	return ended
 }
@@ -59,18 +59,18 @@ type statusRecord struct {
 	level  slog.Level
 	msg    string
 	err    error
-	extra  []any // any: keys and values, as slog takes them
+	time   slog.Attr // the grace that is left, or the length of the trouble that has ended
 }
 
 // describeLocked returns the record of an entry's present standing.
-func (r *Registry) describeLocked(e *entry, now time.Time) statusRecord {
+func (r *Registry) describeLocked(e *entry, now moment) statusRecord {
 	s := e.standing.summary()
 	rec := statusRecord{entry: e, status: s.status, level: slog.LevelWarn, msg: "health check degraded", err: e.standing.err}
 	switch {
 	case s.inWindow():
-		rec.msg, rec.extra = "health check failing, within grace", []any{"grace_left", max(s.graceEnds.Sub(r.clock.counted(now)), 0)}
+		rec.msg, rec.time = "health check failing, within grace", slog.Duration("grace_left", max(s.graceEnds.Sub(r.clock.counted(now)), 0))
 	case s.status == Fail:
-		rec.msg, rec.extra = "health check failed", []any{"grace_left", time.Duration(0)}
+		rec.msg, rec.time = "health check failed", slog.Duration("grace_left", time.Duration(0))
 		// Waiting for a dependency at boot is normal; losing it is not.
 		if e.Mode == Enforce && (e.standing.state.Earned || e.Probes&Liveness != 0) {
 			rec.level = slog.LevelError
@@ -85,47 +85,54 @@ func (r *Registry) describeLocked(e *entry, now time.Time) statusRecord {
 	return rec
 }
 
-func (rec statusRecord) attrs(v verdict) []any {
+func (rec *statusRecord) attrs(v verdict) []slog.Attr {
 	e := rec.entry
-	attrs := []any{
-		"check", e.Name, "status", rec.status.String(), "mode", e.Mode.String(),
-		"ready", v.passes(Readiness), "live", v.passes(Liveness),
-	}
+	attrs := append(make([]slog.Attr, 0, 6),
+		slog.String("check", e.Name), slog.String("status", rec.status.String()), slog.String("mode", e.Mode.String()),
+		slog.Bool("ready", v.passes(Readiness)), slog.Bool("live", v.passes(Liveness)))
 	if e.heldByFlag {
-		attrs = append(attrs, "flag", e.Flag)
+		attrs = append(attrs, slog.String("flag", e.Flag))
 	}
-	return append(attrs, rec.extra...)
+	if rec.time.Key != "" {
+		attrs = append(attrs, rec.time)
+	}
+	return attrs
 }
 
-func (r *Registry) logStatusLocked(e *entry, now time.Time) {
+func (r *Registry) logStatusLocked(e *entry, now moment) {
 	rec := r.describeLocked(e, now)
 	if rec.err != nil || e.journal != nil {
-		rec.extra = append(rec.extra, e.openJournal().follow(e.standing.summary(), now)...)
+		if ended := e.openJournal().follow(e.standing.summary(), now); ended.Key != "" {
+			rec.time = ended
+		}
 	}
 	r.unlogged = append(r.unlogged, rec)
 }
 
 // writeLogLocked queues the records, once the verdict has been published.
-func (r *Registry) writeLogLocked() {
+func (r *Registry) writeLogLocked(now moment) {
 	for _, rec := range r.unlogged {
-		if rec.err == nil {
-			r.log.Add(rec.level, rec.msg, nil, rec.attrs(r.verdict())...)
-		} else {
-			r.log.AddCause(&rec.entry.journal.cause, rec.level, rec.msg, rec.err, rec.attrs(r.verdict())...)
+		var cause *logqueue.Cause
+		if rec.err != nil {
+			cause = &rec.entry.journal.cause
 		}
+		r.log.AddCause(cause, now.Time, rec.level, rec.msg, rec.err, rec.attrs(r.verdict()))
 	}
-	r.unlogged = nil
+	if clear(r.unlogged); cap(r.unlogged) > 16 {
+		r.unlogged = nil // one change of all checks is not to cost memory for ever
+	}
+	r.unlogged = r.unlogged[:0]
 }
 
 // lookAtCauseLocked has the entry's error logged if its text has changed, which
 // only the log's own goroutine may find out.
-func (r *Registry) lookAtCauseLocked(e *entry, now time.Time) {
-	if e.standing.err == nil || now.Before(e.journal.nextLook) {
+func (r *Registry) lookAtCauseLocked(e *entry, now moment) {
+	if e.standing.err == nil || now.age < e.journal.nextLook {
 		return
 	}
-	e.journal.nextLook = now.Add(causeLook)
+	e.journal.nextLook = now.age + causeLook
 	rec := r.describeLocked(e, now)
-	r.log.AddIfNew(&e.journal.cause, now, rec.level, "health check has a new cause", rec.err, rec.attrs(r.verdict())...)
+	r.log.AddIfNew(&e.journal.cause, now.Time, rec.level, "health check has a new cause", rec.err, rec.attrs(r.verdict()))
 }
 
 func (r *Registry) logCrashLocked(e *entry, err error, stack string) {

@@ -47,7 +47,7 @@ func (l loops) each(e *entry, do func(*Heartbeat)) {
 }
 
 // meetLocked notes that an entry reads a heartbeat.
-func (r *Registry) meetLocked(e *entry, h *Heartbeat, now time.Time) {
+func (r *Registry) meetLocked(e *entry, h *Heartbeat, now moment) {
 	p := weak.Make(h)
 	if _, met := r.loops[e][p]; met || e.retired {
 		return
@@ -70,7 +70,7 @@ func (r *Registry) meetLocked(e *entry, h *Heartbeat, now time.Time) {
 
 // hearAbortLocked acts on the heartbeat's Abort, if there has been one. On
 // Liveness it is heard before Start and after Close too.
-func (r *Registry) hearAbortLocked(e *entry, h *Heartbeat, now time.Time) {
+func (r *Registry) hearAbortLocked(e *entry, h *Heartbeat, now moment) {
 	abort := h.aborted.Load()
 	if abort == nil || r.checks[e.Name] != e {
 		return

@@ -2,8 +2,6 @@ package health
 
 import (
 	"context"
-	"slices"
-	"time"
 )
 
 // Refresh gives every running check a fresh attempt, after the one under way if
@@ -13,7 +11,7 @@ import (
 func (r *Registry) Refresh(ctx context.Context) error {
 	req := &refresh{done: make(chan struct{})}
 	err := ctx.Err()
-	r.locked(func(now time.Time) {
+	r.locked(func(now moment) {
 		switch {
 		case r.phase.closed:
 			err = ErrClosed
@@ -32,7 +30,7 @@ func (r *Registry) Refresh(ctx context.Context) error {
 		return ctx.Err()
 	}
 	// done was closed under the lock, before the verdict was published.
-	r.locked(func(time.Time) {
+	r.locked(func(moment) {
 		if r.phase.closed {
 			err = ErrClosed
 		}
@@ -40,12 +38,13 @@ func (r *Registry) Refresh(ctx context.Context) error {
 	return err
 }
 
-func (r *Registry) requestRefreshLocked(req *refresh, now time.Time) {
+func (r *Registry) requestRefreshLocked(req *refresh, now moment) {
 	req.left++ // this function's own share
 	defer req.countDown()
 	for _, e := range r.inOrderLocked() {
 		if r.runningLocked(e) {
-			r.refreshes.add(e, req, e.attempt.seq)
+			req.left++
+			e.attempt.tickets = &ticket{req, e.attempt.seq, e.attempt.tickets}
 			r.runNowLocked(e, now)
 		}
 	}
@@ -67,37 +66,19 @@ func (req *refresh) countDown() {
 type ticket struct {
 	*refresh
 	after uint64
+	older *ticket
 }
 
-// tickets are the results that calls of Refresh wait for. The zero value is empty.
-type tickets map[*entry][]ticket
-
-func (ts *tickets) add(e *entry, req *refresh, after uint64) {
-	if *ts == nil {
-		*ts = tickets{}
+// settle answers the tickets that attempt seq satisfies, which are the oldest,
+// and reports whether others still wait.
+func (a *attempt) settle(seq uint64) bool {
+	satisfied := &a.tickets
+	for *satisfied != nil && (*satisfied).after >= seq {
+		satisfied = &(*satisfied).older
 	}
-	req.left++
-	(*ts)[e] = append((*ts)[e], ticket{req, after})
-}
-
-// settle answers the tickets that attempt seq satisfies, and reports whether
-// others still wait.
-func (ts *tickets) settle(e *entry, seq uint64) bool {
-	if *ts == nil {
-		return false
+	for t := *satisfied; t != nil; t = t.older {
+		t.countDown()
 	}
-	waiting := slices.DeleteFunc((*ts)[e], func(t ticket) bool {
-		if seq > t.after {
-			t.countDown()
-		}
-		return seq > t.after
-	})
-	if len(waiting) > 0 {
-		(*ts)[e] = waiting
-		return true
-	}
-	if delete(*ts, e); len(*ts) == 0 {
-		*ts = nil // a map never shrinks
-	}
-	return false
+	*satisfied = nil
+	return a.tickets != nil
 }

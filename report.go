@@ -62,7 +62,7 @@ type Report struct {
 
 // Result returns the state of the named check, and whether there is one.
 func (r *Registry) Result(name string) (res Result, found bool) {
-	r.locked(func(now time.Time) {
+	r.locked(func(now moment) {
 		if e := r.checks[name]; e != nil {
 			found = true
 			e.result(&res, &r.clock, now)

@@ -5,17 +5,18 @@ import (
 
 	"github.com/health/health/internal/grace"
 	"github.com/health/health/internal/usercode"
+	"github.com/health/health/internal/wakeup"
 )
 
 // This file makes attempts. Whenever an entry is woken, advanceLocked looks at
 // the clock and does what is due, so waking late, early or twice does no harm.
 
 // runNowLocked makes an attempt due, unless one is under way.
-func (r *Registry) runNowLocked(e *entry, now time.Time) {
+func (r *Registry) runNowLocked(e *entry, now moment) {
 	if e.source() != nil {
 		r.readSourceLocked(e, now)
 	} else if !e.attempt.open {
-		e.attempt.due = now
+		e.attempt.due = now.age
 		r.rescheduleLocked(e, now)
 	}
 }
@@ -30,11 +31,11 @@ func (r *Registry) activeLocked(e *entry) bool {
 }
 
 // advanceLocked does what is due, and returns the call to make, if any.
-func (r *Registry) advanceLocked(e *entry, now time.Time) (c call) {
+func (r *Registry) advanceLocked(e *entry, now moment) (c call) {
 	r.expireLocked(e, now)
 	r.lookAtCauseLocked(e, now)
 	a := &e.attempt
-	if !a.open && !now.Before(a.due) {
+	if !a.open && now.age >= a.due {
 		if e.source() != nil {
 			r.readSourceLocked(e, now)
 			return c
@@ -43,83 +44,80 @@ func (r *Registry) advanceLocked(e *entry, now time.Time) (c call) {
 	}
 	if a.needsCall(e.MaxCalls) {
 		c = call{entry: e, checker: e.Checker, seq: a.seq}
-		c.ctx, c.cancel = a.enter(&e.link, e.Timeout)
+		c.ctx, c.cancel = a.enter(&e.link, e.Timeout, now)
 	}
 	r.rescheduleLocked(e, now)
 	return c
 }
 
-// undecided reports whether a window is open and the attempt that will decide
-// it has yet to begin.
-func (e *entry) undecided() bool {
-	return e.standing.state.InWindow() && e.attempt.countedStart().Before(e.standing.state.Ends)
+// graceLeft returns the counted time to the end of the window, and whether one is
+// open and the attempt that will decide it has yet to begin.
+func (e *entry) graceLeft(c *clock, now moment) (left time.Duration, undecided bool) {
+	if !e.standing.state.InWindow() {
+		return 0, false
+	}
+	left = e.standing.state.Ends.Sub(c.counted(now))
+	return left, left > -e.attempt.elapsed(c, now)
 }
 
 // expireLocked deals with the end of the grace window and with the timeout.
-func (r *Registry) expireLocked(e *entry, now time.Time) {
-	a, counted := &e.attempt, r.clock.counted(now)
-	switch {
-	case e.undecided() && !counted.Before(e.standing.state.Ends):
+func (r *Registry) expireLocked(e *entry, now moment) {
+	a := &e.attempt
+	switch left, undecided := e.graceLeft(&r.clock, now); {
+	case undecided && left <= 0:
 		a.drop(now)
-	case a.open && !counted.Before(a.deadline(e.Timeout)):
+	case a.open && a.left(e.Timeout, &r.clock, now) <= 0:
 		r.endAttemptLocked(e, reading{a.timeOut(e.Timeout, now), grace.Failed}, now)
 	}
 }
 
-func (r *Registry) endAttemptLocked(e *entry, got reading, now time.Time) {
+func (r *Registry) endAttemptLocked(e *entry, got reading, now moment) {
 	a, before := &e.attempt, e.standing.summary()
 	a.open, a.spent = false, 0
 	if a.early && !got.outcome.OK() {
-		a.due = now
+		a.due = now.age
 		return
 	}
 	e.standing.record(got, e.policy(), a, &r.clock, now)
 	r.changedLocked(e, before, now)
-	a.due = r.schedule.after(now, e.pause(e.standing.summary(), now.Sub(a.waitingSince)))
-	if r.refreshes.settle(e, a.seq) {
-		a.due = now
+	a.due = after(now, e.pause(e.standing.summary(), now.age-a.waitingSince))
+	if a.settle(a.seq) {
+		a.due = now.age
 	}
 }
 
 // rescheduleLocked sets when the entry is next woken.
-func (r *Registry) rescheduleLocked(e *entry, now time.Time) {
+func (r *Registry) rescheduleLocked(e *entry, now moment) {
 	if !r.runningLocked(e) {
 		r.haltLocked(e, now)
 		return
 	}
 	a := &e.attempt
 	next := a.due
-	by := func(t time.Time) {
-		if t.Before(next) {
-			next = t
-		}
-	}
 	if a.open && !a.needsCall(e.MaxCalls) {
-		next = r.clock.real(a.deadline(e.Timeout), now)
-		by(r.schedule.pulse(now, e.Timeout))
+		next = min(wakeup.After(now.age, a.left(e.Timeout, &r.clock, now)), pulse(now, e.Timeout))
 	}
-	if e.undecided() {
-		by(r.clock.real(e.standing.state.Ends, now))
-		by(r.schedule.pulse(now, e.Grace))
+	if left, undecided := e.graceLeft(&r.clock, now); undecided {
+		next = min(next, wakeup.After(now.age, left), pulse(now, e.Grace))
 	}
 	if e.silenceLimit > 0 {
-		by(r.schedule.pulse(now, e.silenceLimit))
+		next = min(next, pulse(now, e.silenceLimit))
 	}
 	if e.standing.err != nil {
-		by(e.journal.nextLook)
+		next = min(next, e.journal.nextLook)
 	}
 	r.schedule.queue.Set(&e.slot, e, next)
 }
 
 // haltLocked ends the entry's attempt, and takes it out of the schedule.
-func (r *Registry) haltLocked(e *entry, now time.Time) {
+func (r *Registry) haltLocked(e *entry, now moment) {
 	e.attempt.interrupt(&r.clock, now)
 	r.schedule.queue.Remove(&e.slot)
-	r.refreshes.settle(e, e.attempt.seq+1)
+	e.attempt.settle(e.attempt.seq + 1)
 }
 
 // retireLocked halts the entry for good.
-func (r *Registry) retireLocked(e *entry, now time.Time) {
+func (r *Registry) retireLocked(e *entry, now moment) {
 	e.retired = true
 	r.haltLocked(e, now)
 	if gate, ok := e.source().(*Gate); ok {
@@ -138,14 +136,14 @@ func (r *Registry) invoke(c call) (returned bool) {
 			}
 			r.schedule.free.Add(1)
 		}
-		r.locked(func(now time.Time) { r.finishLocked(c, got, crash, now) })
+		r.locked(func(now moment) { r.finishLocked(c, got, crash, now) })
 	})
 	return returned
 }
 
 // finishLocked records a call's result unless its attempt is over. An attempt
 // that was waiting for the call is still due, and goes ahead next.
-func (r *Registry) finishLocked(c call, got reading, crash *usercode.Crash, now time.Time) {
+func (r *Registry) finishLocked(c call, got reading, crash *usercode.Crash, now moment) {
 	e, a := c.entry, &c.entry.attempt
 	a.leave(c)
 	if a.open {

@@ -14,40 +14,40 @@ import (
 type schedule struct {
 	queue wakeup.Queue[*entry]
 	timer *time.Timer
-	alarm time.Time    // when the timer fires; zero if it is not set
-	free  atomic.Int32 // workers that are not inside a checker
+	alarm time.Duration // the age at which the timer fires; zero if it is not set
+	free  atomic.Int32  // workers that are not inside a checker
 }
 
 // after returns the end of a pause, with jitter. Jitter only ever shortens a
 // pause, so that the stated bounds hold.
-func (s *schedule) after(now time.Time, pause time.Duration) time.Time {
-	return now.Add(max(s.queue.Jitter(now, pause).Sub(now), min(pause, minRetry)))
+func after(now moment, pause time.Duration) time.Duration {
+	return max(wakeup.Jitter(now.age, pause), now.age+min(pause, minRetry))
 }
 
 // armLocked makes sure that the earliest entry will be woken.
-func (r *Registry) armLocked(now time.Time) {
+func (r *Registry) armLocked(now moment) {
 	s := &r.schedule
 	switch _, first, ok := s.queue.First(); {
 	case !ok:
-		if !s.alarm.IsZero() {
-			s.alarm = time.Time{}
+		if s.alarm != 0 {
+			s.alarm = 0
 			s.timer.Stop()
 		}
 	case s.free.Load() > 0: // that worker will see to it
-	case !first.After(now):
+	case first <= now.age:
 		s.free.Add(1)
 		go r.work()
 	case s.timer == nil:
-		s.alarm, s.timer = first, time.AfterFunc(time.Until(first), r.ring)
-	case s.alarm.IsZero() || first.Before(s.alarm):
+		s.alarm, s.timer = first, time.AfterFunc(first-time.Since(r.clock.epoch), r.ring)
+	case s.alarm == 0 || first < s.alarm:
 		s.alarm = first
-		s.timer.Reset(time.Until(first))
+		s.timer.Reset(first - time.Since(r.clock.epoch))
 	}
 }
 
 func (r *Registry) ring() {
-	r.locked(func(time.Time) {
-		r.schedule.alarm = time.Time{}
+	r.locked(func(moment) {
+		r.schedule.alarm = 0
 		r.schedule.free.Add(1)
 	})
 	r.work()
@@ -58,9 +58,9 @@ func (r *Registry) work() {
 	for {
 		var c call
 		var idle bool
-		r.locked(func(now time.Time) {
+		r.locked(func(now moment) {
 			e, due, ok := r.schedule.queue.First()
-			if idle = !ok || due.After(now); !idle {
+			if idle = !ok || due > now.age; !idle {
 				c = r.advanceLocked(e, now)
 			}
 			if idle || c.entry != nil {

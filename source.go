@@ -14,7 +14,7 @@ type source interface {
 }
 
 // connectLocked has an entry's source, if it has one, tell it of changes.
-func (r *Registry) connectLocked(e *entry, now time.Time) {
+func (r *Registry) connectLocked(e *entry, now moment) {
 	switch source := e.source().(type) {
 	case *Gate:
 		source.subscribe(&e.link)
@@ -23,11 +23,11 @@ func (r *Registry) connectLocked(e *entry, now time.Time) {
 	}
 }
 
-func (r *Registry) readSourceLocked(e *entry, now time.Time) {
+func (r *Registry) readSourceLocked(e *entry, now moment) {
 	if !r.activeLocked(e) {
 		return
 	}
-	at := now
+	at := now.Time
 	if r.clock.paused() {
 		at = r.clock.pausedAt // heartbeats are told of a pause when it ends
 	}
@@ -35,7 +35,7 @@ func (r *Registry) readSourceLocked(e *entry, now time.Time) {
 }
 
 // recordAtOnceLocked makes a whole attempt without a call.
-func (r *Registry) recordAtOnceLocked(e *entry, got reading, now time.Time) {
+func (r *Registry) recordAtOnceLocked(e *entry, got reading, now moment) {
 	e.attempt.begin(&r.clock, now)
 	r.endAttemptLocked(e, got, now)
 	r.rescheduleLocked(e, now)
@@ -63,11 +63,11 @@ func (s *subscribers) unsubscribe(l *link) {
 }
 
 // notify calls tellLocked for each, and returns once the verdicts show the outcome.
-func (s *subscribers) notify(tellLocked func(*Registry, *entry, time.Time)) {
+func (s *subscribers) notify(tellLocked func(*Registry, *entry, moment)) {
 	s.mu.Lock()
 	links := maps.Clone(s.links)
 	s.mu.Unlock()
 	for l := range links {
-		l.reg.locked(func(now time.Time) { tellLocked(l.reg, l.entry, now) })
+		l.reg.locked(func(now moment) { tellLocked(l.reg, l.entry, now) })
 	}
 }

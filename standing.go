@@ -46,14 +46,19 @@ func readingOf(err error) reading {
 }
 
 // record adds the result of an attempt.
-func (s *standing) record(got reading, p grace.Policy, a *attempt, c *clock, now time.Time) {
+func (s *standing) record(got reading, p grace.Policy, a *attempt, c *clock, now moment) {
 	before := s.state.Status
-	s.state = s.state.Next(p, got.outcome, a.countedStart(), c.counted(now))
+	var began, ended time.Time // in counted time; a pass needs neither
+	if !got.outcome.OK() {
+		ended = c.counted(now)
+		began = ended.Add(-a.elapsed(c, now))
+	}
+	s.state = s.state.Next(p, got.outcome, began, ended)
 
 	s.attempts++
-	s.lastRun, s.duration = now, now.Sub(a.began)
+	s.lastRun, s.duration = now.Time, now.age-a.began
 	if got.outcome.OK() {
-		s.lastPass, s.awaited = now, false
+		s.lastPass, s.awaited = now.Time, false
 	} else {
 		s.failures++
 	}
@@ -62,23 +67,23 @@ func (s *standing) record(got reading, p grace.Policy, a *attempt, c *clock, now
 		s.err = got.err
 	}
 	if s.state.Status != before {
-		s.since = now
+		s.since = now.Time
 	}
 }
 
 // startAgain makes a Startup check owe another pass.
-func (s *standing) startAgain(probes Probe, now time.Time) {
+func (s *standing) startAgain(probes Probe, now moment) {
 	if probes == Startup && !s.awaited {
-		s.state, s.err, s.since = grace.State{}, nil, now // its one result is void
+		s.state, s.err, s.since = grace.State{}, nil, now.Time // its one result is void
 	}
 	s.awaited = true
 }
 
 // rejudge forgets what counts against liveness.
-func (s *standing) rejudge(p grace.Policy, c *clock, now time.Time) {
+func (s *standing) rejudge(p grace.Policy, c *clock, now moment) {
 	before := s.state.Status
 	if s.state = s.state.Rejudge(p, c.counted(now)); s.state.Status != before {
-		s.since = now
+		s.since = now.Time
 	}
 	if s.state.Status == grace.Pending {
 		s.err = nil

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 )
 
 // A survey is one consistent view of a probe, from which every kind of answer
@@ -28,7 +27,7 @@ type finding struct {
 }
 
 // add appends a finding. The spare capacity of s.findings is all zero.
-func (s *survey) add(e *entry, blocks bool, c *clock, now time.Time) {
+func (s *survey) add(e *entry, blocks bool, c *clock, now moment) {
 	s.findings = slices.Grow(s.findings, 1)[:len(s.findings)+1]
 	f := &s.findings[len(s.findings)-1]
 	e.result(&f.Result, c, now)
@@ -58,10 +57,10 @@ func (r *Registry) survey(p Probe, s *survey) {
 	if p&^allProbes != 0 {
 		s.obstacles = append(s.obstacles, fmt.Errorf("unknown probe %v", p))
 	}
-	r.locked(func(now time.Time) { r.surveyLocked(p, s, now) })
+	r.locked(func(now moment) { r.surveyLocked(p, s, now) })
 }
 
-func (r *Registry) surveyLocked(p Probe, s *survey, now time.Time) {
+func (r *Registry) surveyLocked(p Probe, s *survey, now moment) {
 	blocking := r.obstaclesLocked(p, p&^Probe(r.verdict()), s)
 	s.findings = slices.Grow(s.findings, len(r.checks))
 	for _, e := range r.inOrderLocked() {
@@ -101,7 +100,7 @@ var errUnregistered = errors.New("is not registered")
 // survey fills s, which must be empty.
 func (g *Group) survey(s *survey) {
 	r := g.handler.reg
-	r.locked(func(now time.Time) {
+	r.locked(func(now moment) {
 		blocking := r.obstaclesLocked(Readiness, Readiness, s) &^ Readiness
 		for _, name := range g.checks {
 			if e := r.checks[name]; e != nil {
@@ -125,7 +124,7 @@ func (g *Group) survey(s *survey) {
 // surveyOne fills s with one check, judged as if it were enforced. It reports
 // whether the probe has that check.
 func (r *Registry) surveyOne(p Probe, name string, s *survey) (found bool) {
-	r.locked(func(now time.Time) {
+	r.locked(func(now moment) {
 		e := r.checks[name]
 		if found = e != nil && e.Probes&p != 0; !found {
 			return

@@ -3,7 +3,6 @@ package health
 import (
 	"context"
 	"fmt"
-	"time"
 )
 
 // WaitReady returns nil once the registry is ready. It gives up when ctx ends,
@@ -13,7 +12,7 @@ func (r *Registry) WaitReady(ctx context.Context) error {
 	for {
 		var v verdict
 		var moved chan struct{}
-		r.locked(func(time.Time) {
+		r.locked(func(moment) {
 			if r.moved == nil {
 				r.moved = make(chan struct{})
 			}

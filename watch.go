@@ -2,7 +2,6 @@ package health
 
 import (
 	"context"
-	"time"
 
 	"github.com/health/health/internal/merge"
 )
@@ -32,10 +31,10 @@ func (r *Registry) Watch(ctx context.Context) <-chan Event {
 	defer close(registered)
 	w.stop = context.AfterFunc(ctx, func() {
 		<-registered
-		r.locked(func(time.Time) { r.watch.end(w) })
+		r.locked(func(moment) { r.watch.end(w) })
 	})
 
-	r.locked(func(now time.Time) {
+	r.locked(func(now moment) {
 		var all merge.Batch[Result]
 		if len(r.checks) > 0 {
 			all.Changed = make([]Result, len(r.checks))
@@ -102,7 +101,7 @@ func (a *audience) end(w *watcher) {
 }
 
 // feedWatchersLocked sends the news, if there is any or the verdict has moved.
-func (r *Registry) feedWatchersLocked(moved bool, now time.Time) {
+func (r *Registry) feedWatchersLocked(moved bool, now moment) {
 	if !moved && len(r.watch.news) == 0 {
 		return
 	}

@@ -35,7 +35,7 @@ type record struct {
 	at    time.Time
 	level slog.Level
 	msg   string
-	attrs []any // keys and values, as slog takes them
+	attrs []slog.Attr
 	err   error // turned into text by the writer: Error is user code
 
 	cause *Cause // to remember the text in, or nil
@@ -49,9 +49,10 @@ func (q *Queue) Reserve(n int) {
 	q.extraRoom = max(q.extraRoom, n)
 }
 
-// Add queues a record, or counts it as dropped. err may be nil.
-func (q *Queue) Add(level slog.Level, msg string, err error, attrs ...any) {
-	q.add(&record{at: time.Now(), level: level, msg: msg, attrs: attrs, err: err})
+// Add queues a record, or counts it as dropped. err may be nil, and args are
+// keys and values, as slog takes them.
+func (q *Queue) Add(level slog.Level, msg string, err error, args ...any) {
+	q.AddCause(nil, time.Now(), level, msg, err, slog.Group("", args...).Value.Group())
 }
 
 // A Cause remembers the last error that was logged of one thing. The zero value works.
@@ -63,15 +64,15 @@ type Cause struct {
 	lastFound time.Time // when a new text was last logged by AddIfNew
 }
 
-// AddCause is like Add, and remembers the text of err.
-func (q *Queue) AddCause(c *Cause, level slog.Level, msg string, err error, attrs ...any) {
-	q.add(&record{at: time.Now(), level: level, msg: msg, attrs: attrs, err: err, cause: c})
+// AddCause is like Add, and remembers the text of err in c, unless that is nil.
+func (q *Queue) AddCause(c *Cause, now time.Time, level slog.Level, msg string, err error, attrs []slog.Attr) {
+	q.add(&record{at: now, level: level, msg: msg, attrs: attrs, err: err, cause: c})
 }
 
 // AddIfNew is like AddCause, but the record is written only if the text is not
 // the one remembered, and no such record was in the last minute. Call it again
 // and again: at most one waits, and one that finds no room is no loss.
-func (q *Queue) AddIfNew(c *Cause, now time.Time, level slog.Level, msg string, err error, attrs ...any) {
+func (q *Queue) AddIfNew(c *Cause, now time.Time, level slog.Level, msg string, err error, attrs []slog.Attr) {
 	if c.waiting.CompareAndSwap(false, true) {
 		q.add(&record{at: now, level: level, msg: msg, attrs: attrs, err: err, cause: c, ifNew: true})
 	}
@@ -100,7 +101,7 @@ func (q *Queue) add(r *record) {
 func (q *Queue) reportDropsLocked() {
 	if q.dropped > 0 {
 		q.backlog = append(q.backlog, &record{at: time.Now(), level: slog.LevelWarn,
-			msg: "health log records dropped: the handler is too slow", attrs: []any{"dropped", q.dropped}})
+			msg: "health log records dropped: the handler is too slow", attrs: []slog.Attr{slog.Int("dropped", q.dropped)}})
 		q.dropped = 0
 	}
 }
@@ -148,7 +149,7 @@ func (r *record) writeTo(handler slog.Handler) {
 		return
 	}
 	out := slog.NewRecord(r.at, r.level, r.msg, 0)
-	out.Add(r.attrs...)
+	out.AddAttrs(r.attrs...)
 	if r.err != nil {
 		text := safetext.Error(r.err, maxError)
 		if r.ifNew {

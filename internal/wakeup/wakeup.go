@@ -1,9 +1,11 @@
 // Package wakeup orders things by the time at which they are due, and spreads
-// those times. It reads no clock, and is not safe for concurrent use.
+// those times. A time is a duration since an epoch of the caller's. It reads no
+// clock, and is not safe for concurrent use.
 package wakeup
 
 import (
 	"container/heap"
+	"math"
 	"math/rand/v2"
 	"time"
 )
@@ -13,22 +15,18 @@ type Slot struct {
 	place int // counted from 1
 }
 
-// A Queue holds values, each with the time at which it is due.
+// A Queue holds values, each with the time at which it is due. The zero value is empty.
 type Queue[T any] struct {
-	epoch time.Time
 	items items[T]
 }
 
-// NewQueue returns an empty queue for times from about epoch on.
-func NewQueue[T any](epoch time.Time) Queue[T] { return Queue[T]{epoch: epoch} }
-
-// Set makes the value that owns the slot due at t, in place of any earlier time.
-func (q *Queue[T]) Set(slot *Slot, value T, t time.Time) {
+// Set makes the value that owns the slot due at a time, in place of any earlier time.
+func (q *Queue[T]) Set(slot *Slot, value T, at time.Duration) {
 	if slot.place == 0 {
 		q.items = append(q.items, item[T]{slot: slot, value: value})
 		slot.place = len(q.items)
 	}
-	q.items[slot.place-1].at = t.Sub(q.epoch)
+	q.items[slot.place-1].at = at
 	heap.Fix(&q.items, slot.place-1)
 }
 
@@ -40,33 +38,30 @@ func (q *Queue[T]) Remove(slot *Slot) {
 }
 
 // First returns the value that is due first, with its time.
-func (q *Queue[T]) First() (value T, t time.Time, ok bool) {
+func (q *Queue[T]) First() (value T, at time.Duration, ok bool) {
 	if len(q.items) == 0 {
-		return value, t, false
+		return value, 0, false
 	}
-	return q.items[0].value, q.epoch.Add(q.items[0].at), true
+	return q.items[0].value, q.items[0].at, true
 }
 
-// Align returns the last time up to t that is a whole number of steps from the
-// epoch. Waking the process costs more than most work does, and times that are
-// aligned alike share a wake-up.
-func (q *Queue[T]) Align(t time.Time, step time.Duration) time.Time {
-	return t.Add(-(t.Sub(q.epoch) % step))
-}
+// After returns t + d, or the end of time if that would overflow.
+func After(t, d time.Duration) time.Duration { return t + min(d, math.MaxInt64-max(t, 0)) }
+
+// Next returns the first time after t that is a whole number of steps. Waking the
+// process costs more than most work does, and such times share a wake-up.
+func Next(t, step time.Duration) time.Duration { return After(t.Truncate(step), step) }
 
 // Jitter returns the end of a pause that begins now, made up to a tenth shorter
-// but never longer. It is one of eight aligned times in that tenth.
-func (q *Queue[T]) Jitter(now time.Time, pause time.Duration) time.Time {
+// but never longer. It is one of eight times in that tenth that others share.
+func Jitter(now, pause time.Duration) time.Duration {
 	const choices = 8
 	step := pause / 10 / choices
-	if step == 0 {
-		return now.Add(pause)
-	}
-	return q.Align(now.Add(pause), step).Add(-step * rand.N[time.Duration](choices))
+	return After(now, pause).Truncate(step) - step*rand.N[time.Duration](choices)
 }
 
 type item[T any] struct {
-	at    time.Duration // since the epoch
+	at    time.Duration
 	slot  *Slot
 	value T
 }
