@@ -16,12 +16,12 @@ import (
 	"log/slog"
 	"net/http"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/health/health"
+	"github.com/health/health/internal/logqueue"
 	"github.com/health/health/internal/validate"
 )
 
@@ -42,11 +42,13 @@ type Config struct {
 	// IsProbe tells the requests that do not restart the quiet period. Nil means
 	// those from the kubelet, and those for /readyz, /livez, /startupz, /healthz,
 	// /metrics or /witness, a path below them, or a health route of package
-	// inference.
+	// inference. Whatever it says, a request is a probe if it reaches a handler
+	// of a registry, a group or a witness, or a health route of package inference.
 	IsProbe func(*http.Request) bool
 
 	// Logger gets one record, when the wait ends: a warning if requests were
-	// still arriving. Nil means slog.Default().
+	// still arriving. New warns there of a duration under a millisecond. A log
+	// that blocks holds nothing up. Nil means slog.Default().
 	Logger *slog.Logger
 }
 
@@ -67,9 +69,15 @@ func (f ServerFunc) Shutdown(ctx context.Context) error { return f(ctx) }
 type Drainer struct {
 	reg *health.Registry
 	cfg Config
+	log logqueue.Queue
 
-	began       atomic.Pointer[time.Time] // nil until Shutdown
-	lastRequest atomic.Int64              // as a time since began
+	began        atomic.Pointer[time.Time] // nil until Shutdown
+	traffic      traffic                   // since began
+	sawHTTP2Body atomic.Bool               // likewise
+	stopping     chan struct{}
+
+	running atomic.Int64  // handlers inside Wrap
+	idle    chan struct{} // signalled when running falls to zero, during Shutdown
 }
 
 // New returns a drainer for a registry.
@@ -92,50 +100,41 @@ func New(reg *health.Registry, cfg Config) (*Drainer, error) {
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
-	return &Drainer{reg: reg, cfg: cfg}, nil
+	d := &Drainer{reg: reg, cfg: cfg, log: logqueue.Queue{Logger: cfg.Logger}, stopping: make(chan struct{}), idle: make(chan struct{}, 1)}
+	d.warnOfUnit("Delay", cfg.Delay)
+	d.warnOfUnit("Quiet", cfg.Quiet)
+	d.warnOfUnit("Timeout", cfg.Timeout)
+	d.log.Flush()
+	return d, nil
+}
+
+func (d *Drainer) warnOfUnit(field string, value time.Duration) {
+	if value < time.Millisecond {
+		d.log.Add(slog.LevelWarn, "drain: duration is under a millisecond: a bare number in Go is nanoseconds", nil, "field", field, "value", value)
+	}
 }
 
 func (cfg Config) longestWait() time.Duration { return cfg.Timeout - cfg.Timeout/5 }
 
-func isProbe(req *http.Request) bool {
-	for _, route := range []string{"/readyz", "/livez", "/startupz", "/healthz", "/metrics", "/witness", "/v2/health"} {
-		if rest, ok := strings.CutPrefix(req.URL.Path, route); ok && (rest == "" || rest[0] == '/') {
-			return true
-		}
-	}
-	modelProbe := strings.HasPrefix(req.URL.Path, "/v2/models/") && strings.HasSuffix(req.URL.Path, "/ready")
-	return modelProbe || strings.HasPrefix(req.UserAgent(), "kube-probe/")
-}
-
-// Wrap returns a handler that lets the drainer see next's requests. During
-// Shutdown it tells keep-alive clients to reconnect, which takes them elsewhere.
-func (d *Drainer) Wrap(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if d.began.Load() != nil {
-			// Saying so in a response is safe. Closing an idle connection, as
-			// SetKeepAlivesEnabled does, races with the client's next request.
-			if req.Header.Get("Upgrade") == "" {
-				w.Header().Set("Connection", "close")
-			}
-			if !d.cfg.IsProbe(req) {
-				d.Touch()
-			}
-		}
-		next.ServeHTTP(w, req)
-	})
-}
-
 // Touch restarts the quiet period. Call it for each request that does not come
-// through Wrap, such as a gRPC call.
+// through Wrap. For gRPC, use the DrainOption of package grpchealth instead.
 func (d *Drainer) Touch() {
-	if began := d.began.Load(); began != nil {
-		d.lastRequest.Store(int64(time.Since(*began)))
+	if d.began.Load() != nil {
+		d.traffic.touch()
 	}
 }
+
+// Stopping returns a channel that is closed when Shutdown has waited for the
+// load balancers, and begins to stop the servers. A handler that has no end of
+// its own, such as a WebSocket session or a stream of events, should end then:
+// its client will reconnect to another replica.
+func (d *Drainer) Stopping() <-chan struct{} { return d.stopping }
 
 // Shutdown turns readiness off, waits for Delay and then for a quiet period,
-// closes the registry, and shuts the servers down together. It returns within
-// Timeout: nil if they all stopped in order. It may be called only once.
+// closes the registry, shuts the servers down together, and waits for the
+// handlers inside Wrap. It returns within Timeout: nil if they all stopped in
+// order. It may be called only once. Such a handler that calls it would wait for
+// itself, so it must use another goroutine.
 //
 // It takes no context, since the one at hand has usually just been cancelled by
 // the signal.
@@ -151,19 +150,41 @@ func (d *Drainer) Shutdown(servers ...Server) error {
 	defer cancel()
 
 	d.reg.Drain()
-	var quietAt time.Duration
-	for wait := d.cfg.Delay; wait > 0; {
-		time.Sleep(wait)
-		quietAt = max(d.cfg.Delay, time.Duration(d.lastRequest.Load())) + d.cfg.Quiet
-		wait = min(quietAt, d.cfg.longestWait()) - time.Since(began)
-	}
 	level, msg := slog.LevelInfo, "drain: requests have stopped; shutting down"
-	if quietAt > d.cfg.longestWait() {
+	if !d.traffic.awaitQuiet(began.Add(d.cfg.Delay), d.cfg.Quiet, began.Add(d.cfg.longestWait())) {
 		level, msg = slog.LevelWarn, "drain: requests still arrive, but time is up; shutting down"
 	}
-	cmp.Or(d.cfg.Logger, slog.Default()).Log(ctx, level, msg, "waited", time.Since(began).Round(time.Millisecond))
-	d.reg.Close() // ends gRPC health streams, which would hold a graceful stop up
-	return d.stop(ctx, servers)
+	d.log.Add(level, msg, nil, "waited", time.Since(began).Round(time.Millisecond))
+	d.closeRegistry()
+	close(d.stopping)
+	return errors.Join(d.stop(ctx, servers), d.awaitHandlers(ctx))
+}
+
+// closeRegistry ends gRPC health streams, which would hold a graceful stop up.
+// Logs that block get at most a quarter of the time that is kept for requests.
+func (d *Drainer) closeRegistry() {
+	logged, done := context.WithTimeout(context.Background(), d.cfg.Timeout/20)
+	go func() {
+		defer done()
+		d.reg.Close()
+		d.log.Flush()
+	}()
+	<-logged.Done()
+}
+
+// awaitHandlers waits for those that an http.Server forgets: the ones that have
+// hijacked their connection.
+func (d *Drainer) awaitHandlers(ctx context.Context) error {
+	for n := d.running.Load(); n > 0; n = d.running.Load() {
+		if ctx.Err() != nil {
+			return fmt.Errorf("drain: handlers still running after %v: %d (an endless one should watch Drainer.Stopping): %w", d.cfg.Timeout, n, ctx.Err())
+		}
+		select {
+		case <-d.idle:
+		case <-ctx.Done():
+		}
+	}
+	return nil
 }
 
 // stop shuts the servers down together.

@@ -1,6 +1,6 @@
 package drain_test
 
-// The test behind a real HAProxy is in the module internal/lab.
+// The rolling restarts under real load are in the module internal/lab.
 
 import (
 	"context"
