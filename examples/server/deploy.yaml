@@ -1,14 +1,17 @@
 # The numbers here and in serve.go depend on one another; a test checks them.
 #
 # Shutdown
-#   Noticing "unready" takes at most 2 failures x 2s + 1s timeout = 5s.
-#   So the drain delay is 5s, followed by 2s without a request.
+#   Kubernetes takes a terminating pod out of its endpoints without waiting for
+#   a probe. The drain delay, 5s, is the time allowed for that news to reach every
+#   kube-proxy and ingress; raise it if yours are slower. It is followed by 2s
+#   without a request.
 #   The drain ends within 25s, which leaves 5s of the 30s before SIGKILL.
 #   No preStop sleep is needed: the delay is that sleep.
 #
 # Losing etcd
 #   The check tolerates 30s, and fails within 5s + 30s + 2 x 3s = 41s.
-#   The kubelet adds up to 5s, so traffic stops 30s to 46s into an outage.
+#   The kubelet adds up to 2 failures x 2s + 1s timeout = 5s,
+#   so traffic stops 30s to 46s into an outage.
 #   Tolerance belongs in the grace, not in failureThreshold, which would delay
 #   every other reason to leave as well.
 #
@@ -60,6 +63,8 @@ spec:
             runAsNonRoot: true
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
 ---
 apiVersion: v1
 kind: Service

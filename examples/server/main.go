@@ -55,7 +55,11 @@ func run(args []string) error {
 
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	defer stop()
-	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	context.AfterFunc(ctx, func() {
+		stop() // a second signal ends the process at once
+		// The drain ends in time, but printing its error can block on a full pipe.
+		time.AfterFunc(drainConfig.Timeout+100*time.Millisecond, func() { os.Exit(1) })
+	})
 	return serve(ctx, opts)
 }
 

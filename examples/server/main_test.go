@@ -5,6 +5,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -20,12 +21,16 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"gopkg.in/yaml.v3"
 
+	"github.com/health/health/drain"
 	"github.com/health/health/internal/lab"
 )
 
 // The test binary doubles as the program.
 func TestMain(m *testing.M) {
 	if os.Getenv("BE_THE_SERVER") != "" {
+		if os.Getenv("DRAIN_QUICKLY") != "" {
+			drainConfig = drain.Config{Delay: 100 * time.Millisecond, Quiet: 100 * time.Millisecond, Timeout: time.Second}
+		}
 		main()
 		return
 	}
@@ -61,6 +66,7 @@ func TestServesAndDrainsOnSIGTERM(t *testing.T) {
 	next := func() string { resp, _ := stream.Recv(); return resp.GetStatus().String() }
 	assert.Equal(t, "SERVING", next())
 
+	silentConnection(t, grpcAddr)
 	require.NoError(t, server.Signal(syscall.SIGTERM))
 	assert.Equal(t, "NOT_SERVING", next())
 	for path, want := range map[string]int{"/": 200, "/readyz": 503, "/livez": 200} {
@@ -68,11 +74,32 @@ func TestServesAndDrainsOnSIGTERM(t *testing.T) {
 		assert.Equal(t, want, got, path)
 	}
 	assert.Equal(t, 1, exitCode("-healthcheck", "-http", httpAddr))
-	assert.NoError(t, server.Wait(), "exit status 0, though a stream was open")
+	assert.NoError(t, server.Wait(), "exit status 0, though a stream and a silent connection were open")
 
 	for _, args := range [][]string{{"-http", httpAddr}, {"-http", "nonsense"}, {"-typo"}, {"stray"}} {
 		assert.Equal(t, 1, exitCode(append([]string{"-healthcheck"}, args...)...), args)
 	}
+}
+
+// silentConnection returns once the gRPC server has begun its handshake.
+func silentConnection(t *testing.T, addr string) {
+	conn, err := net.Dial("tcp", addr)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	_, err = conn.Read(make([]byte, 1))
+	require.NoError(t, err)
+}
+
+func TestASilentConnectionDoesNotOutlastTheTimeout(t *testing.T) {
+	t.Parallel()
+	httpAddr, grpcAddr := lab.Addr(t), lab.Addr(t)
+	cmd := program("-http", httpAddr, "-grpc", grpcAddr)
+	cmd.Env = append(cmd.Env, "DRAIN_QUICKLY=1")
+	server := lab.Run(t, cmd)
+	lab.Await(t, "ready", lab.Answers("http://"+httpAddr+"/readyz", 200))
+	silentConnection(t, grpcAddr)
+	require.NoError(t, server.Signal(syscall.SIGTERM))
+	assert.EqualError(t, server.Wait(), "exit status 1")
 }
 
 func TestFollowsEtcdAndShowsWhyOnlyWithTheToken(t *testing.T) {
@@ -110,6 +137,10 @@ func TestTheManifestAgreesWithTheCode(t *testing.T) {
 			Readiness probe `yaml:"readinessProbe"`
 			Liveness  probe `yaml:"livenessProbe"`
 			Startup   probe `yaml:"startupProbe"`
+			Security  struct {
+				Capabilities struct{ Drop []string }
+				Seccomp      struct{ Type string } `yaml:"seccompProfile"`
+			} `yaml:"securityContext"`
 		}
 	}
 	var deployment struct {
@@ -123,7 +154,9 @@ func TestTheManifestAgreesWithTheCode(t *testing.T) {
 
 	assert.Equal(t, "/readyz /livez /startupz", c.Readiness.Get.Path+" "+c.Liveness.Get.Path+" "+c.Startup.Get.Path)
 	notice := time.Duration(c.Readiness.Failures*c.Readiness.Period+c.Readiness.Timeout) * time.Second
-	assert.GreaterOrEqual(t, drainConfig.Delay, notice)
+	assert.Contains(t, string(text), fmt.Sprintf("The drain delay, %v,", drainConfig.Delay))
+	assert.Equal(t, []string{"ALL"}, c.Security.Capabilities.Drop, "a restricted namespace demands it")
+	assert.Equal(t, "RuntimeDefault", c.Security.Seccomp.Type, "likewise")
 	assert.Less(t, drainConfig.Timeout, time.Duration(spec.Termination)*time.Second)
 	assert.Contains(t, string(text), fmt.Sprintf("traffic stops %v to %v into an outage", etcdGrace, 5*time.Second+etcdGrace+2*3*time.Second+notice))
 }

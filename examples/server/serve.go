@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -59,7 +58,6 @@ func serve(ctx context.Context, opts options) error {
 	if err != nil {
 		return err
 	}
-	defer grpcServer.Stop()
 
 	httpListener, err := net.Listen("tcp", opts.httpAddr)
 	if err != nil {
@@ -74,16 +72,13 @@ func serve(ctx context.Context, opts options) error {
 	failed := make(chan error, 2)
 	go func() { failed <- httpServer.Serve(httpListener) }()
 	go func() { failed <- grpcServer.Serve(grpcListener) }()
-	slog.Info("serving", "http", httpListener.Addr(), "grpc", grpcListener.Addr())
+	go slog.Info("serving", "http", httpListener.Addr(), "grpc", grpcListener.Addr()) // a full pipe must not hide the signal
 
 	select {
 	case <-ctx.Done():
 	case err = <-failed:
 	}
-	return errors.Join(err, drainer.Shutdown(httpServer, drain.ServerFunc(func(context.Context) error {
-		grpcServer.GracefulStop() // if time runs out, the deferred Stop ends it
-		return nil
-	})))
+	return errors.Join(err, drainer.Shutdown(httpServer, grpchealth.Stopper(grpcServer)))
 }
 
 func routes(reg *health.Registry) http.Handler {
@@ -102,12 +97,8 @@ func newGRPCServer(reg *health.Registry, drainer *drain.Drainer) (*grpc.Server, 
 	if err != nil {
 		return nil, err
 	}
-	server := grpc.NewServer(grpc.UnaryInterceptor(func(ctx context.Context, req any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
-		if !strings.HasPrefix(info.FullMethod, "/grpc.health.v1.Health/") {
-			drainer.Touch() // a real request: callers have not left yet
-		}
-		return next(ctx, req)
-	}))
+	// Until every handshake has ended, GracefulStop tells no client to leave.
+	server := grpc.NewServer(grpchealth.DrainOption(drainer), grpc.ConnectionTimeout(3*time.Second))
 	healthpb.RegisterHealthServer(server, service)
 	return server, nil
 }
