@@ -6,9 +6,9 @@
 // only delay the first request. One that is not ready yet is probed, because it
 // usually is some time before Kubernetes says so.
 //
-// An address stays in use until it is removed, or goes from ready to not ready.
-// Nothing is probed once all are confirmed; noticing a failure is left to the
-// kubelet.
+// What Kubernetes has not confirmed is probed for as long as it is in use, and
+// goes out when a probe fails. A ready address stays in use until it is removed
+// or turns not ready: noticing its failure is left to the kubelet.
 package backends
 
 import (
@@ -41,18 +41,22 @@ const (
 
 	// MeshAuto probes even ready pods. If none passes and every failure could be
 	// a mesh's (502, 503, no answer), it probes Config.Service, and if that
-	// passes while the pods go on failing, acts as MeshOn from then on.
+	// passes while the pods go on failing, uses it. It tries the pods again when
+	// the last ready pod goes, or the Service fails while no pod is ready.
 	MeshAuto
 )
 
 // Config configures a [Set]. The zero value works.
 type Config struct {
 	// Probe tests one address. It is called concurrently, and must return when
-	// ctx ends. For MeshAuto, an error without an *httpprobe.StatusError counts as
+	// ctx ends: by then it has failed, but it counts against Concurrency until it
+	// returns. For MeshAuto, an error without an *httpprobe.StatusError counts as
 	// no answer. Nil means a GET of http://ADDRESS/readyz.
 	Probe func(ctx context.Context, addr string) error
 
-	// NoEarlyAdmission leaves not-ready addresses alone, unprobed and unused.
+	// NoEarlyAdmission leaves not-ready addresses alone, unprobed and unused. Set
+	// it if Kubernetes knows more than Probe does, as with readiness gates or exec
+	// probes, or else a passing Probe overrules it.
 	NoEarlyAdmission bool
 
 	// Mesh is the mesh mode. Zero means MeshOff.
@@ -77,26 +81,14 @@ type Set struct {
 	cfg     Config
 	current atomic.Pointer[Snapshot]
 
-	mu         sync.Mutex
-	closed     bool
-	pods       map[string]*target // those that may ever be used
-	ready      int                // pods that Kubernetes calls ready
-	meshLike   int                // pods whose last failure could be a mesh's
-	service    *target            // nil unless it is probed or in use
-	viaService bool
-	suspicion  uint64 // odd while the Service has passed once, and pods get a last chance
-	lastErr    error  // of any probe
+	mu      sync.Mutex
+	closed  bool
+	pods    map[string]*target // those that may ever be used
+	service *target            // nil unless it is probed or in use
+	ready   int                // pods that Kubernetes calls ready
+	lastErr error              // of any probe
+	router
 	prober
-}
-
-// A target is an address, for as long as one answer about it holds. When that
-// ends it is dropped, and whatever its probe then returns is ignored.
-type target struct {
-	addr                     string
-	ready, admitted, dropped bool
-	meshLike                 bool
-	probedIn                 uint64 // the set's suspicion when its probe began
-	stop                     func() // ends its probe, or the wait for the next
 }
 
 // New returns an empty set.
@@ -121,7 +113,10 @@ func New(cfg Config) (*Set, error) {
 			return httpprobe.New("http://"+addr+"/readyz", httpprobe.Config{}).Check(ctx)
 		}
 	}
-	s := &Set{cfg: cfg, viaService: cfg.Mesh == MeshOn}
+	s := &Set{cfg: cfg}
+	if cfg.Mesh == MeshOn {
+		s.route = viaService
+	}
 	s.current.Store(&Snapshot{changed: make(chan struct{})})
 	return s, nil
 }
@@ -158,107 +153,29 @@ func (s *Set) Update(ready, notReady []string) error {
 	s.pods, s.ready = make(map[string]*target, len(isReady)), 0
 	for _, list := range [][]string{ready, notReady} {
 		for _, addr := range list {
-			if s.pods[addr] == nil && (isReady[addr] || !s.cfg.NoEarlyAdmission) {
-				s.pods[addr] = s.carryOver(old[addr], addr, isReady[addr])
+			if s.pods[addr] != nil || !isReady[addr] && s.cfg.NoEarlyAdmission {
+				continue
+			}
+			s.pods[addr] = s.carryOverLocked(old[addr], addr, isReady[addr])
+			if isReady[addr] {
+				s.ready++
 			}
 		}
 	}
 	for addr, t := range old {
 		if s.pods[addr] != t {
-			s.drop(t)
+			s.dropLocked(t)
 		}
 	}
-	if hadReady && s.ready == 0 { // the Service now leads nowhere
-		s.dropService()
+	if len(s.pods) == 0 {
+		s.lastErr = nil
 	}
-	s.steerService()
-	s.republish()
-	s.prune()
-	s.startProbes()
+	s.updateServiceLocked(hadReady)
+	s.republishLocked()
+	s.steerLocked()
+	s.pruneLocked()
+	s.startProbesLocked()
 	return nil
-}
-
-// carryOver returns the target for an address, given the one that it had.
-func (s *Set) carryOver(t *target, addr string, ready bool) *target {
-	if ready {
-		s.ready++
-	}
-	trusted := ready && s.cfg.Mesh == MeshOff
-	if t == nil || t.ready && !ready || trusted && !t.admitted {
-		t = &target{addr: addr, admitted: trusted}
-		if !trusted && !s.viaService {
-			s.fresh = append(s.fresh, t)
-		}
-	}
-	t.ready = ready
-	return t
-}
-
-// steerService starts or ends the use of the Service's address.
-func (s *Set) steerService() {
-	wanted := len(s.pods) > 0 && (s.viaService || s.cfg.Mesh == MeshAuto && s.meshLike == len(s.pods))
-	if !wanted {
-		s.dropService()
-	} else if s.service == nil {
-		s.service = &target{addr: s.cfg.Service}
-		s.fresh = append(s.fresh, s.service)
-	}
-}
-
-func (s *Set) dropService() {
-	if s.service != nil {
-		s.drop(s.service)
-		s.service = nil
-	}
-}
-
-func (s *Set) drop(t *target) {
-	t.dropped = true
-	s.setMeshLike(t, false)
-	if t.stop != nil {
-		t.stop()
-	}
-}
-
-func (s *Set) setMeshLike(t *target, is bool) {
-	if t.meshLike {
-		s.meshLike--
-	}
-	if t.meshLike = is; is {
-		s.meshLike++
-	}
-}
-
-// record acts on the result of a probe.
-func (s *Set) record(t *target, err error, meshLike bool) {
-	suspected := s.suspicion%2 == 1
-	if suspected && (t == s.service && err != nil || t != s.service && (err == nil || !meshLike)) {
-		s.suspicion++
-	}
-	switch {
-	case err != nil:
-		s.lastErr = err
-		s.setMeshLike(t, meshLike && t != s.service && t.probedIn == s.suspicion)
-	case t == s.service && !s.viaService && !suspected:
-		// The pods may have recovered just now too. Keeping to the Service is for
-		// good, so they must all fail once more first.
-		s.suspicion++
-		for _, pod := range s.pods {
-			s.setMeshLike(pod, false)
-		}
-	case t == s.service:
-		s.viaService = true
-		for _, pod := range s.pods {
-			s.drop(pod)
-		}
-		fallthrough
-	default:
-		t.admitted = true
-		s.setMeshLike(t, false)
-		// Snapshots may share an array: none reads past its own length.
-		s.publish(append(s.Snapshot().addrs, t.addr))
-	}
-	s.steerService()
 }
 
 // Check makes the set a health.Checker: it passes while some address may get
@@ -283,8 +200,9 @@ func (s *Set) Close() {
 	defer s.mu.Unlock()
 	s.closed = true
 	for _, t := range s.pods {
-		s.drop(t)
+		s.dropLocked(t)
 	}
-	s.dropService()
-	s.prune()
+	s.dropServiceLocked()
+	s.patience.stopLocked()
+	s.pruneLocked()
 }

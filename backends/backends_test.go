@@ -104,7 +104,7 @@ func TestReadyIsTrustedAndNotReadyIsAdmittedEarly(t *testing.T) {
 		assert.Equal(t, list(a, b), r.after(time.Millisecond))
 
 		r.pod(b).Fail(errRefused)
-		r.update(list(a), b)
+		r.update(list(a, b))
 		assert.Equal(t, list(a, b), r.after(time.Hour))
 		assert.Equal(t, []int{0, 3}, []int{r.pod(a).Calls(), r.pod(b).Calls()}, "no probe once all are confirmed")
 
@@ -171,6 +171,7 @@ func TestMeshAuto(t *testing.T) {
 			r.pod(b).Pass()
 			r.update(list(a, c), b)
 			assert.Equal(t, tc.later, r.after(time.Second), name)
+			r.update(list(a, b, c))
 			calls := func() int { return r.pod(a).Calls() + r.pod(b).Calls() + r.pod(c).Calls() + r.pod(service).Calls() }
 			before := calls()
 			r.after(time.Hour)

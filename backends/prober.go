@@ -3,6 +3,7 @@ package backends
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"time"
@@ -12,30 +13,61 @@ import (
 	"github.com/health/health/internal/usercode"
 )
 
+// A queue is a kind of target that is due for a probe. The queues take turns, so
+// that a crowd of hanging addresses in one does not hold up the others.
+type queue int
+
+const (
+	newPods queue = iota
+	podsInUse
+	failedPods
+	theService
+	queueKinds
+)
+
+// maxWait is how many timeouts an address stays in use while its probe cannot start.
+const maxWait = 5
+
 // A prober holds the targets that are due for a probe. The set's lock guards it.
 type prober struct {
-	fresh   []*target // never probed: these go first, however many others hang
-	retries []*target
+	queues  [queueKinds][]*target
+	turn    queue
 	running int
 }
 
-func (p *prober) prune() {
-	dropped := func(t *target) bool { return t.dropped }
-	p.fresh, p.retries = slices.DeleteFunc(p.fresh, dropped), slices.DeleteFunc(p.retries, dropped)
+func (p *prober) pruneLocked() {
+	for q := range p.queues {
+		p.queues[q] = slices.DeleteFunc(p.queues[q], func(t *target) bool { return t.dropped })
+	}
 }
 
-func (s *Set) startProbes() {
-	for _, queue := range []*[]*target{&s.fresh, &s.retries} {
-		for len(*queue) > 0 && s.running < s.cfg.Concurrency {
-			t := (*queue)[0]
-			if *queue = (*queue)[1:]; t.dropped {
-				continue
+// nextLocked takes the target whose turn it is, or returns nil.
+func (p *prober) nextLocked() *target {
+	for range queueKinds {
+		q := &p.queues[p.turn]
+		p.turn = (p.turn + 1) % queueKinds
+		for len(*q) > 0 {
+			t := (*q)[0]
+			if *q = (*q)[1:]; !t.dropped {
+				return t
 			}
-			ctx, cancel := context.WithTimeout(context.Background(), s.cfg.Timeout)
-			t.stop, t.probedIn = cancel, s.suspicion
-			s.running++
-			go s.probe(ctx, t)
 		}
+	}
+	return nil
+}
+
+func (s *Set) startProbesLocked() {
+	for s.running < s.cfg.Concurrency {
+		t := s.nextLocked()
+		if t == nil {
+			return
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), s.cfg.Timeout)
+		t.cancel, t.current = cancel, true
+		// The verdict does not wait for a probe that ignores its context.
+		s.setAlarmLocked(&t.alarm, s.cfg.Timeout, func() { s.recordLocked(t, usercode.ErrLate, maybeMesh) })
+		s.running++
+		go s.probe(ctx, t)
 	}
 }
 
@@ -43,34 +75,58 @@ func (s *Set) probe(ctx context.Context, t *target) {
 	began := time.Now()
 	probe := health.CheckerFunc(func(ctx context.Context) error { return s.cfg.Probe(ctx, t.addr) })
 	usercode.Call(ctx, probe, func(err error, crash *usercode.Crash) {
-		if crash == nil && health.IsDegraded(err) {
+		if crash != nil {
+			s.finish(t, began, err, noMesh)
+			return
+		}
+		if health.IsDegraded(err) {
 			err = usercode.Late(ctx)
 		}
-		var status *httpprobe.StatusError
-		answered := errors.As(err, &status)
-		meshLike := !answered || status.Code == http.StatusBadGateway || status.Code == http.StatusServiceUnavailable
-		s.finish(t, began, err, meshLike && crash == nil)
+		s.finish(t, began, err, clueIn(err))
 	})
 }
 
-func (s *Set) finish(t *target, began time.Time, err error, meshLike bool) {
+func clueIn(err error) clue {
+	var status *httpprobe.StatusError
+	switch {
+	case err == nil:
+		return noClue
+	case errors.As(err, &status) && status.Code != http.StatusBadGateway && status.Code != http.StatusServiceUnavailable:
+		return noMesh
+	default:
+		return maybeMesh
+	}
+}
+
+func (s *Set) finish(t *target, began time.Time, err error, c clue) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	defer s.startProbes()
+	defer s.startProbesLocked()
 	s.running--
 	if t.dropped {
 		return
 	}
-	t.stop()
-	t.stop = nil
-	if err != nil {
-		timer := time.AfterFunc(s.cfg.Interval-time.Since(began), func() {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.retries = append(s.retries, t)
-			s.startProbes()
-		})
-		t.stop = func() { timer.Stop() }
+	t.cancel()
+	t.alarm.stopLocked()
+	s.recordLocked(t, err, c)
+	if confirmed := t.ready && t.inUse; !confirmed && !t.dropped {
+		s.setAlarmLocked(&t.alarm, s.cfg.Interval-time.Since(began), func() { s.enqueueLocked(t) })
 	}
-	s.record(t, err, meshLike)
+}
+
+// enqueueLocked makes a target due for another probe.
+func (s *Set) enqueueLocked(t *target) {
+	q := failedPods
+	if t == s.service {
+		q = theService
+	} else if t.inUse {
+		q = podsInUse
+	}
+	s.queues[q] = append(s.queues[q], t)
+	if t.inUse {
+		s.setAlarmLocked(&t.alarm, maxWait*s.cfg.Timeout, func() {
+			err := fmt.Errorf("%s could not be probed: raise Config.Concurrency, or make Config.Probe return when its context ends", t.addr)
+			s.recordLocked(t, err, noClue)
+		})
+	}
 }

@@ -28,25 +28,41 @@ func (s *Snapshot) All() iter.Seq[string] { return slices.Values(s.addrs) }
 // Changed returns a channel that is closed once the set has a newer snapshot.
 func (s *Snapshot) Changed() <-chan struct{} { return s.changed }
 
-func (s *Set) publish(addrs []string) {
+func (s *Set) publishLocked(addrs []string) {
 	close(s.current.Swap(&Snapshot{addrs, make(chan struct{})}).changed)
 }
 
-// republish makes a new snapshot if the admitted addresses are not the old ones.
-func (s *Set) republish() {
-	admitted := s.pods
-	if s.viaService {
-		admitted = map[string]*target{s.cfg.Service: s.service}
+// setInUseLocked puts one target into the snapshot, or takes it out.
+func (s *Set) setInUseLocked(t *target, inUse bool) {
+	if t.inUse == inUse {
+		return
+	}
+	t.inUse = inUse
+	old := s.Snapshot().addrs
+	if inUse {
+		// Snapshots may share an array: none reads past its own length.
+		s.publishLocked(append(old, t.addr))
+		return
+	}
+	i := slices.Index(old, t.addr)
+	s.publishLocked(slices.Concat(old[:i], old[i+1:]))
+}
+
+// republishLocked makes a new snapshot if the addresses in use are not the old ones.
+func (s *Set) republishLocked() {
+	targets := s.pods
+	if s.route == viaService {
+		targets = map[string]*target{s.cfg.Service: s.service}
 	}
 	var addrs []string
-	for addr, t := range admitted {
-		if t != nil && t.admitted {
+	for addr, t := range targets {
+		if t != nil && t.inUse {
 			addrs = append(addrs, addr)
 		}
 	}
 	old := s.Snapshot().addrs
-	gone := func(addr string) bool { return admitted[addr] == nil || !admitted[addr].admitted }
+	gone := func(addr string) bool { return targets[addr] == nil || !targets[addr].inUse }
 	if len(addrs) != len(old) || slices.ContainsFunc(old, gone) {
-		s.publish(addrs)
+		s.publishLocked(addrs)
 	}
 }

@@ -1,0 +1,164 @@
+package backends_test
+
+import (
+	"context"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/health/health"
+	"github.com/health/health/backends"
+)
+
+func TestWhatIsUnconfirmedIsProbedWhileInUse(t *testing.T) {
+	for name, tc := range map[string]struct {
+		mesh    backends.Mesh
+		blocked error // what a probe of the pod gets
+		used    string
+	}{
+		"a pod":                   {backends.MeshOff, nil, a},
+		"a pod, with MeshAuto":    {backends.MeshAuto, nil, a},
+		"the Service":             {backends.MeshOn, errRefused, service},
+		"the Service, once found": {backends.MeshAuto, errRefused, service},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, backends.Config{Mesh: tc.mesh})
+			r.pod(a).Script(tc.blocked)
+			r.pod(service).Fail(errRefused)
+			r.pod(tc.used).Pass()
+			r.update(nil, a)
+			for _, die := range []func(){func() { r.pod(tc.used).Fail(errRefused) }, r.pod(tc.used).Hang} {
+				require.Equal(t, list(tc.used), r.after(time.Second), name)
+				before := r.Snapshot()
+				r.after(time.Minute)
+				assert.Same(t, before, r.Snapshot(), "%s: a pass is no change", name)
+				die()
+				assert.Empty(t, r.after(500*time.Millisecond), name)
+				r.pod(tc.used).Pass()
+			}
+		})
+	}
+}
+
+func TestARealPodThatDiesUnconfirmedGoesOut(t *testing.T) {
+	pod := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	defer pod.Close()
+	set, err := backends.New(backends.Config{})
+	require.NoError(t, err)
+	defer set.Close()
+	require.NoError(t, set.Update(nil, list(pod.Listener.Addr().String())))
+	require.Eventually(t, func() bool { return set.Snapshot().Len() == 1 }, time.Minute, time.Millisecond)
+	pod.Close()
+	require.Eventually(t, func() bool { return set.Snapshot().Len() == 0 }, time.Minute, time.Millisecond)
+}
+
+func TestALatePassIsNotBelieved(t *testing.T) {
+	for _, mesh := range []backends.Mesh{backends.MeshOff, backends.MeshOn, backends.MeshAuto} {
+		for _, pass := range []error{nil, health.Degraded(errRefused)} {
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t, backends.Config{Mesh: mesh, Probe: func(context.Context, string) error {
+					time.Sleep(10 * time.Second)
+					return pass
+				}})
+				never := r.Snapshot()
+				r.update(nil, a)
+				r.after(time.Second)
+				assert.ErrorIs(t, r.Check(t.Context()), health.ErrTimeout, "it has failed before it returns")
+				r.after(time.Minute)
+				assert.Same(t, never, r.Snapshot())
+				r.Close()
+				r.after(time.Minute)
+			})
+		}
+	}
+}
+
+func TestAStuckProbeKeepsNothingInUse(t *testing.T) {
+	for _, stuckOn := range []string{a, b} { // its own, or another's that takes the only place
+		synctest.Test(t, func(t *testing.T) {
+			var stuck atomic.Bool
+			release := make(chan struct{})
+			r := newRig(t, backends.Config{Concurrency: 1, Probe: func(_ context.Context, addr string) error {
+				if addr == stuckOn && stuck.Load() {
+					<-release
+				}
+				return nil
+			}})
+			r.update(nil, a, b)
+			require.Equal(t, list(a, b), r.after(time.Second))
+			stuck.Store(true)
+			assert.Empty(t, r.after(2*time.Second))
+			assert.ErrorContains(t, r.Check(t.Context()), "Config.Concurrency")
+			close(release)
+			assert.Equal(t, list(a, b), r.after(time.Second))
+		})
+	}
+}
+
+func TestHangingAddressesDoNotDelayThoseInUse(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, backends.Config{Concurrency: 10})
+		r.pod(a).Pass()
+		for _, addr := range many(500) {
+			r.pod(addr).Hang()
+		}
+		r.update(nil, append(list(a), many(500)...)...)
+		require.Equal(t, list(a), r.after(0))
+		before := r.Snapshot()
+		r.after(5 * time.Second)
+		assert.Same(t, before, r.Snapshot())
+		r.pod(a).Fail(errRefused)
+		assert.Empty(t, r.after(500*time.Millisecond))
+	})
+}
+
+func TestTheServiceIsFoundWhilePodsComeAndGo(t *testing.T) {
+	pods := many(5000)
+	for name, at := range map[string]func(step int) []string{
+		"each is added":               func(i int) []string { return pods[:i+1] },
+		"each replaces the last":      func(i int) []string { return pods[i : i+1] },
+		"more than can ever be tried": func(i int) []string { return pods[:400*(i+1)] },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, backends.Config{Mesh: backends.MeshAuto, Probe: func(ctx context.Context, addr string) error {
+				if addr != service {
+					<-ctx.Done()
+				}
+				return ctx.Err()
+			}})
+			for i := range 12 {
+				r.update(at(i))
+				if got := r.after(250 * time.Millisecond); i >= 7 {
+					assert.Equal(t, list(service), got, name)
+				}
+			}
+		})
+	}
+}
+
+func TestPodsAreTriedAgainOnceTheServiceLeadsNowhere(t *testing.T) {
+	for _, left := range [][]string{nil, list(a)} {
+		for _, after := range []time.Duration{0, time.Second} { // while the Service is on trial, or in use
+			synctest.Test(t, func(t *testing.T) {
+				r := newRig(t, backends.Config{Mesh: backends.MeshAuto})
+				r.pod(a).Fail(errRefused)
+				r.pod(service).Pass()
+				r.update(list(a))
+				require.Equal(t, after > 0, slices.Contains(r.after(after), service))
+				r.pod(service).Fail(errRefused)
+				r.update(nil, left...)
+				assert.Empty(t, r.after(time.Hour))
+				r.pod(b).Pass()
+				r.update(list(b))
+				assert.Equal(t, list(b), r.after(0))
+			})
+		}
+	}
+}
