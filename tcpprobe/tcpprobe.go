@@ -23,7 +23,8 @@ import (
 // Config configures a [Checker]. The zero value dials and closes.
 type Config struct {
 	// Dial opens the connection. Nil means a zero net.Dialer. For TLS, use the
-	// DialContext of a tls.Dialer.
+	// DialContext of a tls.Dialer. The connection's linger setting is respected:
+	// with 0 it ends in a reset, and leaves no socket in TIME_WAIT.
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
 	// Send is written once connected. Empty means nothing.
@@ -42,9 +43,6 @@ type Checker struct {
 
 // New returns a checker for "host:port", "[::1]:port" or "unix:/path".
 func New(addr string, cfg Config) *Checker {
-	if cfg.Dial == nil {
-		cfg.Dial = new(net.Dialer).DialContext
-	}
 	if path, ok := strings.CutPrefix(addr, "unix:"); ok {
 		return &Checker{"unix", strings.TrimPrefix(path, "//"), cfg}
 	}
@@ -79,7 +77,11 @@ func (c *Checker) Check(ctx context.Context) error {
 	}
 	ctx, cancel := budget.Early(ctx)
 	defer cancel()
-	conn, err := c.cfg.Dial(ctx, c.network, c.address)
+	dial := c.cfg.Dial
+	if dial == nil {
+		dial = new(net.Dialer).DialContext
+	}
+	conn, err := dial(ctx, c.network, c.address)
 	if err != nil {
 		return fmt.Errorf("connecting to %s: %w", c.address, budget.Blame(ctx, err))
 	}
@@ -89,7 +91,7 @@ func (c *Checker) Check(ctx context.Context) error {
 	if err := c.exchange(conn); err != nil {
 		return fmt.Errorf("connected to %s, then: %w", c.address, budget.Blame(ctx, err))
 	}
-	finish(ctx, conn)
+	c.finish(ctx, conn)
 	return nil
 }
 
@@ -116,17 +118,21 @@ func (c *Checker) exchange(conn net.Conn) error {
 
 // finish ends the conversation in order. Closing a socket that holds unread
 // data, such as a greeting, sends a reset, which servers log as an error. So it
-// says that it has no more to send, and briefly reads what is left. The check
-// has passed by now, whatever happens here.
-func finish(ctx context.Context, conn net.Conn) {
+// briefly reads what is left. The check has passed by now, whatever happens here.
+func (c *Checker) finish(ctx context.Context, conn net.Conn) {
 	half, ok := conn.(interface{ CloseWrite() error })
-	if !ok || half.CloseWrite() != nil {
+	if !ok {
 		return
 	}
-	if conn.SetReadDeadline(time.Now().Add(min(linger, budget.Left(ctx)/4))) == nil {
+	// Saying that there is no more to send lets the server end the wait. But that
+	// FIN leads to TIME_WAIT, which a user's dialer may have chosen to avoid.
+	if c.cfg.Dial == nil && half.CloseWrite() != nil {
+		return
+	}
+	if conn.SetReadDeadline(time.Now().Add(min(lastWords, budget.Left(ctx)/4))) == nil {
 		_, _ = io.CopyN(io.Discard, conn, 64<<10)
 	}
 }
 
-// linger is short because it delays the result when the server stays silent.
-const linger = 5 * time.Millisecond
+// lastWords is short because it delays the result when the server stays silent.
+const lastWords = 5 * time.Millisecond
