@@ -5,7 +5,6 @@
 package httpprobe
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -18,19 +17,22 @@ import (
 	"github.com/health/health/internal/safetext"
 )
 
-const (
-	maxBody      = 64 << 10
-	maxRedirects = 10
-)
+const maxRedirects = 10
 
 // Config configures a [Checker]. The zero value passes on any 2xx.
 type Config struct {
 	// Statuses are the codes that pass. Empty means 200 to 299.
 	Statuses []int
 
-	// Expect is text that the first 64 KiB of the body must contain. No more
-	// than that is ever read. Empty means any body.
+	// Expect is text that the first 64 KiB of the body must contain. Reading
+	// stops as soon as it has come. Empty means any body.
 	Expect string
+
+	// Judge has the last word on a response that Statuses and Expect accept. It
+	// may read the first 64 KiB of the body, and need not close it. After a
+	// redirect, resp.Request is the last request. Its error is shown as it is, and
+	// may be marked by health.Degraded or health.NoGrace. Nil accepts the response.
+	Judge func(resp *http.Response) error
 
 	// Header is sent with the request; "Host" works too. Nil means none.
 	Header http.Header
@@ -41,7 +43,8 @@ type Config struct {
 }
 
 // A StatusError is a failure that came with a response: its status was not one
-// of those expected, or its body was wrong. Find it with [errors.As].
+// of those expected, its body was wrong, or Config.Judge refused it. Find it
+// with [errors.As].
 type StatusError struct {
 	Code int
 }
@@ -100,20 +103,26 @@ func (c *Checker) Check(ctx context.Context) error {
 	}
 	ctx, cancel := budget.Early(ctx)
 	defer cancel()
-	code, body, err := c.client.Get(ctx, c.url, c.cfg.Header, maxBody)
-	switch status := (&StatusError{code}); {
-	case code == 0:
-		err = budget.Blame(ctx, err)
-	case !c.expects(code):
-		err = status
-	case err != nil:
-		err = fmt.Errorf("%w, but reading the body: %w", status, budget.Blame(ctx, err))
-	case !bytes.Contains(body, []byte(c.cfg.Expect)):
-		err = fmt.Errorf("%w, but the body lacks %s", status, safetext.Quote(c.cfg.Expect))
-	default:
-		return nil
+	if err := c.get(ctx); err != nil {
+		return fmt.Errorf("GET %s: %w", httpcall.Redact(c.url), err)
 	}
-	return fmt.Errorf("GET %s: %w", httpcall.Redact(c.url), err)
+	return nil
+}
+
+func (c *Checker) get(ctx context.Context) error {
+	resp, err := c.client.Open(ctx, c.url, c.cfg.Header)
+	if err != nil {
+		return budget.Blame(ctx, err)
+	}
+	defer resp.Body.Close()
+	status := &StatusError{resp.StatusCode}
+	if !c.expects(status.Code) {
+		return status
+	}
+	if err := c.inspect(ctx, resp); err != nil {
+		return &rejection{status, err}
+	}
+	return nil
 }
 
 func (c *Checker) expects(code int) bool {

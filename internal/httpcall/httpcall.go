@@ -58,12 +58,23 @@ func New(base *http.Client, follow func(next *http.Request, via []*http.Request)
 }
 
 // Get returns the status and at most limit bytes of the body. The status is
-// zero if no response came. An error never repeats the URL, which may hold
-// credentials.
+// zero if no response came. Its errors are those of [Client.Open].
 func (c *Client) Get(ctx context.Context, target string, header http.Header, limit int64) (status int, body []byte, _ error) {
+	resp, err := c.Open(ctx, target, header)
+	if err != nil {
+		return 0, nil, err
+	}
+	defer resp.Body.Close()
+	body, err = io.ReadAll(io.LimitReader(resp.Body, limit))
+	return resp.StatusCode, body, err
+}
+
+// Open returns the response once its headers have come. The caller closes the
+// body. An error never repeats the URL, which may hold credentials.
+func (c *Client) Open(ctx context.Context, target string, header http.Header) (*http.Response, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
 	if err != nil {
-		return 0, nil, errMalformed
+		return nil, errMalformed
 	}
 	for name, values := range header {
 		for _, value := range values {
@@ -86,11 +97,9 @@ func (c *Client) Get(ctx context.Context, target string, header http.Header, lim
 		if strings.HasPrefix(err.Error(), "failed to parse Location") { // which may echo the query
 			err = errors.New("a redirect's Location is malformed")
 		}
-		return 0, nil, err
+		return nil, err
 	}
-	defer resp.Body.Close()
-	body, err = io.ReadAll(io.LimitReader(resp.Body, limit))
-	return resp.StatusCode, body, err
+	return resp, nil
 }
 
 var errMalformed = errors.New("the URL is malformed")
