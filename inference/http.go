@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/health/health"
 	"github.com/health/health/internal/probemark"
 	"github.com/health/health/internal/safetext"
 )
@@ -21,7 +20,10 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	}
 }
 
-// Guard returns a handler for all of /v2/. It answers the health routes itself.
+// Guard returns a handler for /v2 and all of /v2/. Mount it on both: given only
+// "/v2/", a ServeMux redirects the request for the server's metadata.
+//
+// It answers the health routes itself, with or without a slash at the end.
 // A request under /v2/models/ gets 503 with Retry-After if its model is known
 // but not ready, and 404 if it is unknown. Everything else reaches next, also
 // while the registry drains.
@@ -53,13 +55,17 @@ func (s *Server) Guard(next http.Handler) http.Handler {
 
 // serveHealth reports whether the request was for a health route.
 func (s *Server) serveHealth(w http.ResponseWriter, req *http.Request) bool {
-	path, inModels := strings.CutPrefix(req.URL.Path, "/v2/models/")
+	route := strings.TrimRight(req.URL.Path, "/")
+	path, inModels := strings.CutPrefix(route, "/v2/models/")
 	found, asksReady := lookup{}, false
 	if inModels {
 		found, asksReady = s.findBefore(path, "/ready")
 	}
-	live := req.URL.Path == "/v2/health/live"
-	if !live && req.URL.Path != "/v2/health/ready" && !asksReady {
+	if slashes := req.URL.Path[len(route):]; asksReady && slashes != "" {
+		asksReady = !s.find(path + slashes).known // they may end a model's name
+	}
+	live := route == "/v2/health/live"
+	if !live && route != "/v2/health/ready" && !asksReady {
 		return false
 	}
 	probemark.Mark(req)
@@ -76,15 +82,10 @@ func (s *Server) serveHealth(w http.ResponseWriter, req *http.Request) bool {
 	case !found.known:
 		refuseUnknown(w, found.Name)
 	default:
-		ok := found.ready && !s.reg.IsDraining() // for a balancer that probes one model
+		ok := s.wantsTraffic(found)
 		respond(w, code(ok), body{Name: found.Name, Ready: &ok})
 	}
 	return true
-}
-
-type lookup struct {
-	Model
-	known, ready bool
 }
 
 // resolve finds the model in what follows /v2/models/. tritonclient does not
@@ -116,26 +117,13 @@ func (s *Server) findBefore(path, action string) (lookup, bool) {
 // find looks up "name" or "name/versions/version". If it is unknown, Name is
 // all of target.
 func (s *Server) find(target string) lookup {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
 	if i := strings.LastIndex(target, "/versions/"); i >= 0 {
 		id := Model{target[:i], target[i+len("/versions/"):]}
-		if m := s.models[id.Name][id.Version]; m != nil && id.Version != "" {
-			return lookup{id, true, s.isReady(m)}
+		if found := s.lookUp(id); found.known && id.Version != "" {
+			return found
 		}
 	}
-	found := lookup{Model: Model{Name: target}}
-	for _, m := range s.models[target] {
-		if found.known, found.ready = true, s.isReady(m); found.ready {
-			break
-		}
-	}
-	return found
-}
-
-func (s *Server) isReady(m *model) bool {
-	res, _ := s.reg.Result(m.check)
-	return m.loaded && (res.Mode == health.Off || res.Status == health.Pass || res.Status == health.Warn)
+	return s.lookUp(Model{Name: target})
 }
 
 type body struct {

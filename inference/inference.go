@@ -6,8 +6,8 @@
 //	GET /v2/health/ready
 //	GET /v2/models/{name}[/versions/{version}]/ready
 //
-// True is 200 and false is 503, which tritonclient and KServe's client both
-// read correctly. Only a model that is unknown gives 404.
+// True is 200 and false is 503. Only a model that is unknown gives 404. For the
+// protocol's gRPC calls, see [Server.ModelReady].
 //
 // Each model is a check in the registry, so it shows in the log and the metrics.
 package inference

@@ -120,6 +120,14 @@ func TestRoutes(t *testing.T) {
 		"GET /v2/models/":                       "404",
 		"GET /v2/models/stats":                  "200 app",
 		"GET /v2/models/team/ready":             `503 {"error"`,
+		"GET /v2/health/live/":                  `200 {"live":true}`,
+		"GET /v2/health/ready/":                 `503 {"ready":false}`,
+		"GET /v2/health/ready//":                `503 {"ready":false}`,
+		"POST /v2/health/ready/":                "405",
+		"GET /v2/models/iris/ready/":            `200 {"name":"iris","ready":true}`,
+		"GET /v2/models/iris/versions/2/ready/": `503 {"name":"iris","ready":false}`,
+		"GET /v2/models/team/ready/":            `503 {"error"`,
+		"GET /v2/models/team/ready/ready/":      `503 {"name":"team/ready","ready":false}`,
 		"GET /v2":                               "200 app",
 	} {
 		method, target, _ := strings.Cut(request, " ")
@@ -134,7 +142,41 @@ func TestRoutes(t *testing.T) {
 
 	reg.Drain()
 	assert.Contains(t, call(h, "GET", "/v2/models/iris/ready"), "503")
+	assert.Contains(t, call(h, "GET", "/v2/models/iris/ready/"), "503")
 	assert.Equal(t, "200 app", call(h, "POST", "/v2/models/iris/infer"), "requests are served while draining")
+}
+
+func TestModelReadyAgreesWithTheRoute(t *testing.T) {
+	v1, v2 := inference.Model{Name: "iris", Version: "1"}, inference.Model{Name: "iris", Version: "2"}
+	s, reg := start(t, inference.Config{Models: []inference.Model{v1, v2}})
+	expect := func(want ...bool) {
+		t.Helper()
+		for i, id := range []inference.Model{iris, v1, v2} {
+			path := strings.TrimSuffix("/v2/models/iris/versions/"+id.Version, "/versions/")
+			assert.Equal(t, want[i], s.ModelReady(id), id)
+			assert.Equal(t, want[i], call(s, "GET", path+"/ready")[:3] == "200", id)
+		}
+	}
+	expect(false, false, false)
+	require.NoError(t, s.Loaded(v1))
+	expect(true, true, false)
+	for _, unknown := range []inference.Model{{}, {Name: "iris", Version: "3"}, {Name: "iris/versions/1"}} {
+		assert.False(t, s.ModelReady(unknown), unknown)
+	}
+	require.NoError(t, errors.Join(s.Loaded(v2), s.Failed(v1, nil)))
+	expect(true, false, true)
+	require.NoError(t, s.Unload(v2))
+	expect(false, false, false)
+	require.NoError(t, s.Loaded(v1))
+	reg.Drain()
+	expect(false, false, false)
+}
+
+func TestASlashThatEndsAModelsNameIsPartOfIt(t *testing.T) {
+	odd := inference.Model{Name: "iris/ready/"}
+	s, _ := start(t, inference.Config{Models: []inference.Model{iris, odd}})
+	require.NoError(t, s.Loaded(odd))
+	assert.Equal(t, "200 app", call(s.Guard(app), "GET", "/v2/models/iris/ready/"))
 }
 
 func TestAnyNameWorksAndNoneCollides(t *testing.T) {

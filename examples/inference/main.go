@@ -65,6 +65,8 @@ func newHandler(reg *health.Registry, rt runtime, weights <-chan time.Time) (htt
 	}()
 	mux := http.NewServeMux()
 	reg.Mount(mux)
-	mux.Handle("/v2/", models.Guard(rt))
+	guarded := models.Guard(rt)
+	mux.Handle("/v2", guarded) // the server's metadata
+	mux.Handle("/v2/", guarded)
 	return mux, nil
 }

@@ -58,7 +58,7 @@ func TestWithTritonClient(t *testing.T) {
 		return string(out)
 	}
 	assert.Regexp(t, "ready=True .* infer=404", ask(naive))
-	assert.Contains(t, ask(guarded), "live=True ready=False iris=False v1=False v2=False other=False infer=503")
+	assert.Contains(t, ask(guarded), "server=example live=True ready=False iris=False v1=False v2=False other=False infer=503")
 	load()
 	assert.Contains(t, ask(guarded), "live=True ready=True iris=True v1=True v2=False other=False infer=setosa,virginica")
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -16,6 +17,10 @@ type runtime struct{ *http.ServeMux }
 func newRuntime() runtime {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /v2/health/ready", func(http.ResponseWriter, *http.Request) {})
+	mux.HandleFunc("GET /v2", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		_, _ = io.WriteString(w, `{"name":"example","version":"1","extensions":[]}`)
+	})
 	return runtime{mux}
 }
 

@@ -13,6 +13,7 @@ try:
 except InferenceServerException as e:
     result = e.status()
 print(
+    f"server={client.get_server_metadata()['name']}",
     f"live={client.is_server_live()} ready={client.is_server_ready()}",
     f"iris={client.is_model_ready('iris')} v1={client.is_model_ready('iris', '1')}",
     f"v2={client.is_model_ready('iris', '2')} other={client.is_model_ready('org/other')} infer={result}",
