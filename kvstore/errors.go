@@ -43,7 +43,7 @@ var (
 	// ErrStale means that a [Feed]'s cache did not catch up within the attempt.
 	ErrStale = errors.New("the cache is behind etcd")
 
-	// ErrOldServer is a [Feed]'s warning that its passes cannot be trusted:
+	// ErrOldServer is a [Feed]'s warning that it cannot rely on the watch:
 	// before 3.4.31 and 3.5.13, etcd may report progress ahead of the events.
 	ErrOldServer = errors.New("etcd is too old to prove the cache current")
 
@@ -92,6 +92,13 @@ func insight(err error) int {
 		return 3
 	}
 }
+
+// isTooLarge reports whether a message exceeded a limit of gRPC's. The client
+// gives etcd's own errors of that code, such as "too many requests", another type.
+func isTooLarge(err error) bool { return status.Code(err) == codes.ResourceExhausted }
+
+// isUnsupported reports whether the server lacks a call or an option, as kine may.
+func isUnsupported(err error) bool { return status.Code(err) == codes.Unimplemented }
 
 func isAny(err error, targets ...error) bool {
 	for _, target := range targets {

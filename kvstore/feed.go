@@ -7,6 +7,7 @@ import (
 	"fmt"
 	mathrand "math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -25,7 +26,9 @@ type FeedConfig struct {
 	// Load replaces the whole cache: at the start, and whenever events were lost.
 	Load func(kvs []*mvccpb.KeyValue) error
 
-	// Apply makes changes to it, in order.
+	// Apply makes changes to it, in order. One call gets all that have arrived
+	// since the last. If more than 16 MiB are waiting for a slow call, they are
+	// dropped, and Load is called next.
 	Apply func(events []*clientv3.Event) error
 }
 
@@ -36,14 +39,17 @@ type FeedConfig struct {
 // member or a dead connection, or the consumer may be stuck. Nor does the time
 // since the last event, on an idle cluster. So each attempt takes the cluster's
 // revision from a linearizable read, and waits for the cache to reach it.
+// Where the watch reports no progress, as behind etcd's gRPC proxy, it asks
+// instead whether the prefix has changed.
 //
 // Its errors wrap [ErrStale], [ErrOldServer], or one of the causes that a
 // [Checker] gives.
 type Feed struct {
-	client *clientv3.Client
-	cfg    FeedConfig
-	stream metadata.MD
-	status statusCache
+	client  *clientv3.Client
+	cfg     FeedConfig
+	id      string        // tells this feed's streams from all others
+	watches atomic.Uint32 // how many were opened
+	status  statusCache
 
 	mu    sync.Mutex
 	state feedState
@@ -52,21 +58,34 @@ type Feed struct {
 
 type feedState struct {
 	running bool
-	applied int64              // the cache shows this revision; zero if it must be loaded
-	busy    time.Time          // when the running Load or Apply was called
-	problem error              // why the feed last broke, until it makes progress
-	restart context.CancelFunc // ends the watch; nil if there is none
-	rewound bool               // the cluster has gone back in time
+	busy    time.Time // when the running Load or Apply was called
+	problem error     // why the feed last broke, until it makes progress
+	cache   cacheState
+
+	restart context.CancelCauseFunc // ends the watch; nil if there is none
+	stream  metadata.MD             // names the watch's stream; nil until it is open
+	askFrom time.Time               // until then, asking for progress is taken to be useless
+	silent  time.Time               // since when the watch has owed us news
+	stalls  int                     // watches in a row that were ended for their silence
 }
+
+// A cacheState is what is known of the application's cache. It is zero while
+// the cache must be loaded.
+type cacheState struct {
+	loaded    int64 // the revision of the list
+	applied   int64 // the cache shows this revision
+	keys      int64 // how many keys that makes
+	unchanged int64 // the prefix was seen to be the same at this later revision
+	audited   int64 // no delete up to this revision was lost
+	wrong     bool  // the watch cannot mend it
+}
+
+// revision returns the latest revision that the cache is known to show.
+func (c cacheState) revision() int64 { return max(c.applied, c.unchanged) }
 
 // NewFeed returns a feed that does nothing until it is run.
 func NewFeed(client *clientv3.Client, cfg FeedConfig) *Feed {
-	// The client keeps a stream for each distinct metadata, and etcd answers a
-	// request for progress only if every watch on the stream is up to date. So
-	// ours gets a stream to itself. Requiring a leader makes a partitioned
-	// member end it.
-	stream := metadata.Pairs("health-feed", rand.Text(), rpctypes.MetadataRequireLeaderKey, rpctypes.MetadataHasLeader)
-	return &Feed{client: client, cfg: cfg, stream: stream}
+	return &Feed{client: client, cfg: cfg, id: rand.Text()}
 }
 
 // Validate reports what is missing from the configuration.
@@ -90,14 +109,10 @@ func (f *Feed) Run(ctx context.Context) error {
 	}
 	defer f.update(func(s *feedState) { *s = feedState{} })
 
-	const firstPause, lastPause = 50 * time.Millisecond, 2 * time.Second
-	for pause := firstPause; ; pause = min(2*pause, lastPause) {
-		began := time.Now()
-		err := f.follow(ctx)
+	for pause := time.Duration(0); ; {
+		r, err := f.follow(ctx)
 		f.update(func(s *feedState) { s.problem = err })
-		if time.Since(began) > lastPause {
-			pause = firstPause
-		}
+		pause = r.pauseAfter(pause)
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
@@ -108,55 +123,139 @@ func (f *Feed) Run(ctx context.Context) error {
 	}
 }
 
-// follow loads the cache if need be, then watches until something goes wrong.
-func (f *Feed) follow(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(metadata.NewOutgoingContext(ctx, f.stream))
-	defer cancel()
-	if s := f.snapshot(); s.applied == 0 || s.rewound {
-		f.update(func(s *feedState) { s.applied, s.rewound = 0, false })
-		list, err := f.client.Get(ctx, f.cfg.Prefix, clientv3.WithPrefix())
-		if err != nil {
-			return fmt.Errorf("listing: %w", err)
-		}
-		if err := f.consume(list.Header.Revision, func() error { return f.cfg.Load(list.Kvs) }); err != nil {
-			return fmt.Errorf("Load: %w", err)
-		}
-	}
-
-	f.update(func(s *feedState) { s.restart = cancel })
-	defer f.update(func(s *feedState) { s.restart = nil })
-	for resp := range f.client.Watch(ctx, f.cfg.Prefix, clientv3.WithPrefix(), clientv3.WithRev(f.snapshot().applied+1)) {
-		switch {
-		case resp.Err() != nil:
-			if resp.CompactRevision != 0 {
-				f.update(func(s *feedState) { s.applied = 0 })
-			}
-			return fmt.Errorf("watching: %w", resp.Err())
-		case len(resp.Events) > 0:
-			// Not the header's revision: while catching up, that runs ahead.
-			revision := resp.Events[len(resp.Events)-1].Kv.ModRevision
-			if err := f.consume(revision, func() error { return f.cfg.Apply(resp.Events) }); err != nil {
-				return fmt.Errorf("Apply: %w", err)
-			}
-		case resp.IsProgressNotify():
-			f.update(func(s *feedState) { s.applied, s.problem = max(s.applied, resp.Header.Revision), nil })
-		}
-	}
-	return errors.New("the watch ended")
+// A round is how one call of follow spent its time.
+type round struct {
+	watched time.Duration // with an open watch
+	wasted  time.Duration // in the call of Load or Apply that failed
 }
 
-// consume runs the application's code, after which the cache is at revision.
-func (f *Feed) consume(revision int64, apply func() error) error {
-	f.update(func(s *feedState) { s.busy = time.Now() })
-	err := apply()
+// pauseAfter returns the longest pause before the next round. It doubles while
+// rounds fail early, and is longer after a failure that was costly.
+func (r round) pauseAfter(last time.Duration) time.Duration {
+	const first, usual, longest = 50 * time.Millisecond, 2 * time.Second, 30 * time.Second
+	if r.watched-r.wasted > usual {
+		last = 0
+	}
+	return min(max(first, 2*last, 2*r.wasted), max(usual, 8*r.wasted), longest)
+}
+
+// follow loads the cache if need be, then watches until something goes wrong.
+func (f *Feed) follow(ctx context.Context) (r round, err error) {
+	ctx, cancel := context.WithCancelCause(clientv3.WithRequireLeader(ctx))
+	defer cancel(nil)
+	if c := f.snapshot().cache; c.applied == 0 || c.wrong {
+		if r.wasted, err = f.load(ctx); err != nil {
+			return r, err
+		}
+	}
+
 	f.update(func(s *feedState) {
-		if s.busy = (time.Time{}); err != nil {
-			s.applied = 0
-		} else {
-			s.applied, s.problem = max(s.applied, revision), nil
+		if s.restart = cancel; s.cache.wrong {
+			cancel(s.problem)
 		}
 	})
-	return err
+	defer f.update(func(s *feedState) { s.restart, s.stream, s.askFrom, s.silent = nil, nil, time.Time{}, time.Time{} })
+	from := f.snapshot().cache.applied + 1
+	w, err := f.openWatch(ctx, from)
+	if err != nil {
+		return r, fmt.Errorf("watching: %w", err)
+	}
+	f.update(func(s *feedState) { s.stream = w.stream })
+
+	opened, waiting := time.Now(), newBacklog()
+	var reader sync.WaitGroup
+	reader.Go(func() { waiting.fill(w.responses, from, cancel) })
+	r.wasted, err = f.drain(ctx, waiting)
+	r.watched = time.Since(opened)
+	cancel(nil)
+	reader.Wait()
+	return r, err
+}
+
+// load replaces the cache. If Load fails, it returns how long that took.
+func (f *Feed) load(ctx context.Context) (time.Duration, error) {
+	f.update(func(s *feedState) { s.cache = cacheState{} })
+	kvs, revision, err := f.list(ctx)
+	if err != nil {
+		return 0, fmt.Errorf("listing: %w", err)
+	}
+	return f.consume("Load", func() error { return f.cfg.Load(kvs) }, func(s *feedState) {
+		s.cache = cacheState{loaded: revision, applied: revision, audited: revision, keys: int64(len(kvs))}
+		s.problem = nil
+	})
+}
+
+// drain applies the backlog until the watch ends. If Apply fails, it returns how
+// long that took.
+func (f *Feed) drain(ctx context.Context, waiting *backlog) (time.Duration, error) {
+	for {
+		b := waiting.take()
+		advance := func(s *feedState) { s.advance(b) }
+		if len(b.events) == 0 {
+			f.update(advance)
+		} else if wasted, err := f.consume("Apply", func() error { return f.cfg.Apply(b.events) }, advance); err != nil {
+			return wasted, err
+		}
+		if b.end == nil {
+			continue
+		}
+		// Watching again would only meet the same events, or the lack of them.
+		if isAny(b.end, rpctypes.ErrCompacted, errOverflow) || isTooLarge(b.end) {
+			f.update(func(s *feedState) { s.cache = cacheState{} })
+		} else if ctx.Err() != nil {
+			b.end = context.Cause(ctx)
+		}
+		return 0, fmt.Errorf("watching: %w", b.end)
+	}
+}
+
+// advance records that the cache shows a batch.
+func (s *feedState) advance(b batch) {
+	if len(b.events) > 0 {
+		s.cache.keys += b.added
+		s.cache.unchanged = 0
+	}
+	if b.progress {
+		s.askFrom = time.Time{}
+	}
+	// A partitioned member goes on reporting its old revision.
+	if b.revision > s.cache.applied {
+		s.cache.applied, s.silent, s.stalls = b.revision, time.Time{}, 0
+		if !s.cache.wrong {
+			s.problem = nil
+		}
+	}
+}
+
+// consume runs the application's code, and then records its success with done.
+// If the code fails, it returns how long that took.
+func (f *Feed) consume(name string, call func() error, done func(*feedState)) (time.Duration, error) {
+	began := time.Now()
+	f.update(func(s *feedState) { s.busy = began })
+	err := call()
+	f.update(func(s *feedState) {
+		if s.busy = (time.Time{}); err != nil {
+			s.cache = cacheState{}
+		} else {
+			done(s)
+		}
+	})
+	if err != nil {
+		return time.Since(began), fmt.Errorf("%s: %w", name, err)
+	}
+	return 0, nil
+}
+
+// reload has the cache loaded again, unless that has happened since it was seen.
+func (f *Feed) reload(seen cacheState, why error) {
+	f.update(func(s *feedState) {
+		if s.cache.loaded != seen.loaded {
+			return
+		}
+		if s.cache.wrong, s.problem = true, why; s.restart != nil {
+			s.restart(why)
+		}
+	})
 }
 
 func (f *Feed) update(change func(*feedState)) {

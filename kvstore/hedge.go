@@ -23,9 +23,9 @@ func read(ctx context.Context, client *clientv3.Client, req *pb.RangeRequest) (*
 
 // readWrapped reads through whatever wraps client.KV, such as a namespace. It
 // hides the cause of a failure, so it only ever follows read.
-func readWrapped(ctx context.Context, client *clientv3.Client, key string) (*pb.RangeResponse, error) {
+func readWrapped(ctx context.Context, client *clientv3.Client, key string, opts ...clientv3.OpOption) (*pb.RangeResponse, error) {
 	return hedge(ctx, client, func(ctx context.Context) (*pb.RangeResponse, error) {
-		resp, err := client.Get(ctx, key)
+		resp, err := client.Get(ctx, key, opts...)
 		return (*pb.RangeResponse)(resp), err
 	})
 }
@@ -123,7 +123,7 @@ func waveTime(n int, total time.Duration) (time.Duration, bool) {
 
 // isFinal reports whether no other member could answer differently.
 func isFinal(client *clientv3.Client, err error) bool {
-	if isAny(err, rpctypes.ErrPermissionDenied, rpctypes.ErrAuthFailed, rpctypes.ErrUserEmpty) {
+	if isAny(err, rpctypes.ErrPermissionDenied, rpctypes.ErrAuthFailed, rpctypes.ErrUserEmpty, rpctypes.ErrCompacted) || isUnsupported(err) {
 		return true
 	}
 	// In this state, connecting has failed for every endpoint.

@@ -32,7 +32,8 @@ type Config struct {
 	Key string
 
 	// AlarmInterval is the least time between two requests for the cluster's
-	// alarms, which follow a successful read. Zero means 30s.
+	// alarms, which follow a successful read. Zero means 30s. Where only root may
+	// ask for a member's status, each request adds an entry to the raft log.
 	AlarmInterval time.Duration
 
 	// FailOnAlarm makes an alarm a failure, for a service that must write. False
@@ -58,7 +59,7 @@ type Checker struct {
 func New(client *clientv3.Client, cfg Config) *Checker {
 	cfg.Key = cmp.Or(cfg.Key, "health")
 	cfg.AlarmInterval = cmp.Or(cfg.AlarmInterval, defaultStatusInterval)
-	return &Checker{client: client, cfg: cfg}
+	return &Checker{client: client, cfg: cfg, status: statusCache{needAlarms: true}}
 }
 
 // Validate reports a missing client or a negative interval.

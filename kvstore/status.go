@@ -19,8 +19,10 @@ import (
 const defaultStatusInterval = 30 * time.Second
 
 // A statusCache asks some member for its version and alarms, now and then.
-// Status is answered from memory, where AlarmList would write to raft.
+// Status is answered from memory, where AlarmList writes to raft.
 type statusCache struct {
+	needAlarms bool // enough to use AlarmList where only root may call Status
+
 	mu   sync.Mutex
 	next time.Time
 	last *pb.StatusResponse
@@ -44,6 +46,9 @@ func (s *statusCache) get(ctx context.Context, client *clientv3.Client, interval
 	resp, err := hedge(ctx, client, func(ctx context.Context) (*pb.StatusResponse, error) {
 		return stub.Status(ctx, new(pb.StatusRequest))
 	})
+	if s.needAlarms && errors.Is(err, rpctypes.ErrPermissionDenied) {
+		resp, err = hedge(ctx, client, func(ctx context.Context) (*pb.StatusResponse, error) { return listAlarms(ctx, stub) })
+	}
 
 	s.mu.Lock()
 	if s.err = err; err == nil {
@@ -52,6 +57,16 @@ func (s *statusCache) get(ctx context.Context, client *clientv3.Client, interval
 		s.next = time.Now().Add(min(interval, time.Second))
 	}
 	return s.last, s.err
+}
+
+// listAlarms returns a status that has nothing but the alarms.
+func listAlarms(ctx context.Context, stub pb.MaintenanceClient) (*pb.StatusResponse, error) {
+	list, err := stub.Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_GET})
+	status := new(pb.StatusResponse)
+	for _, member := range list.GetAlarms() {
+		status.Errors = append(status.Errors, member.Alarm.String())
+	}
+	return status, err
 }
 
 // alarms returns the names of the alarms in a status.

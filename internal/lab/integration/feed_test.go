@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os/exec"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -58,7 +57,11 @@ func startCache(t *testing.T, client *clientv3.Client, prefix string) *cache {
 		Apply: func(events []*clientv3.Event) error {
 			err := proceed()
 			for _, e := range events {
-				c.values.Store(string(e.Kv.Key), string(e.Kv.Value))
+				if e.Type == clientv3.EventTypeDelete {
+					c.values.Delete(string(e.Kv.Key))
+				} else {
+					c.values.Store(string(e.Kv.Key), string(e.Kv.Value))
+				}
 			}
 			return err
 		},
@@ -216,15 +219,7 @@ func TestFeedConforms(t *testing.T) {
 
 func TestAnOldServerIsNamed(t *testing.T) {
 	t.Parallel()
-	const howTo = "micromamba create -p DIR -c conda-forge etcd=3.4.16, and put DIR/bin on PATH"
-	etcd := lab.Need(t, "etcd", howTo)
-	if version, _ := exec.Command(etcd, "--version").Output(); !strings.Contains(string(version), "3.4.16") {
-		lab.Missing(t, "etcd 3.4.16", howTo)
-	}
-	url := "http://" + lab.Addr(t)
-	lab.Run(t, exec.Command(etcd, "--data-dir", t.TempDir(), "--listen-client-urls", url,
-		"--advertise-client-urls", url, "--listen-peer-urls", "http://"+lab.Addr(t)))
-	client := lab.Dial(t, url)
+	client := lab.Dial(t, lab.Etcd(t, "3.4.16"))
 	awaitResult(t, kvstore.New(client, kvstore.Config{}), nil)
 
 	c := startCache(t, client, "/routes/")

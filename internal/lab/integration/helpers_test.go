@@ -24,8 +24,10 @@ func TestMain(m *testing.M) {
 }
 
 // attempt calls a checker with a registry's default timeout.
-func attempt(c health.Checker) error {
-	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+func attempt(c health.Checker) error { return attemptWithin(c, 3*time.Second) }
+
+func attemptWithin(c health.Checker, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	return c.Check(ctx)
 }
