@@ -1,8 +1,9 @@
 package health
 
 // IsReady reports whether the service should get traffic: it has started, is
-// live and is not draining or closed, every enforced Readiness check is Pass or
-// Warn, and every enforced Startup check has passed. It is one atomic load.
+// live and is not in maintenance, draining or closed, every enforced Readiness
+// check but the GroupOnly ones is Pass or Warn, and every enforced Startup check
+// has passed. It is one atomic load.
 func (r *Registry) IsReady() bool { return r.verdict().passes(Readiness) }
 
 // IsLive reports whether no enforced Liveness check is Fail. To err towards not
@@ -23,6 +24,7 @@ const (
 	hasBegun verdict = 1 << (8 + iota)
 	isDraining
 	isClosed
+	inMaintenance
 	isFit // the life cycle allows traffic; only Readiness checks may stand in the way
 )
 
@@ -57,7 +59,7 @@ func (t *tally) add(p Probe, n int) {
 
 // heldBack returns the conditions that the entry holds back, were it on the probes.
 func (e *entry) heldBack(probes Probe) Probe {
-	if e.Mode != Enforce {
+	if e.Mode != Enforce || e.standing.unproven {
 		return 0
 	}
 	return e.standing.unmet(probes)
@@ -67,7 +69,7 @@ func (e *entry) heldBack(probes Probe) Probe {
 func (r *Registry) recountLocked(e *entry) {
 	registered := r.checks[e.Name] == e
 	r.holding.add(e.holds, -1)
-	if e.holds = 0; registered {
+	if e.holds = 0; registered && !e.GroupOnly {
 		e.holds = e.heldBack(e.Probes)
 	}
 	r.holding.add(e.holds, +1)
@@ -86,13 +88,14 @@ func judge(p phase, holding tally) (v verdict) {
 		}
 	}
 	live := holding.dead == 0 && (holding.liveness == 0 || !p.judgesLiveness())
-	fit := p.started && live && !p.leaving() && holding.startup == 0
+	fit := p.started && live && !p.leaving() && !p.maintenance && holding.startup == 0
 	set(verdict(Startup), p.started)
 	set(verdict(Liveness), live)
 	set(verdict(Readiness), fit && holding.readiness == 0)
 	set(isFit, fit)
 	set(hasBegun, p.begun)
 	set(isDraining, p.leaving())
+	set(inMaintenance, p.maintenance)
 	set(isClosed, p.closed)
 	return v
 }

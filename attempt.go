@@ -12,9 +12,11 @@ type attempt struct {
 	seq          uint64             // attempts begun
 	began, due   time.Duration      // like the next, as ages of the clock
 	waitingSince time.Duration      // for a first pass
+	timeout      time.Duration      // as it was then
 	behind       time.Duration      // the clock, when it began
 	spent        time.Duration      // counted time of the interrupted attempts since the last result
 	cancel       context.CancelFunc // of its call, while that is in the checker
+	trace        *trace             // nil without a hook
 	tickets      *ticket            // of the calls of Refresh that wait
 	calls        int32              // in the checker, its own and earlier ones
 	open         bool               // attempt number seq awaits its result
@@ -29,10 +31,13 @@ type call struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 	seq     uint64
+	trace   *trace
+	timeout time.Duration
 }
 
-func (a *attempt) begin(c *clock, now moment) {
+func (a *attempt) begin(timeout time.Duration, c *clock, now moment) {
 	a.seq++
+	a.timeout = timeout
 	a.began, a.behind = now.age, c.behind(now)
 	a.open, a.called, a.early, a.cancel = true, false, false, nil
 }
@@ -45,8 +50,8 @@ func (a *attempt) elapsed(c *clock, now moment) time.Duration {
 // left returns the counted time until it times out. One interruption
 // leaves the next attempt its whole timeout, so it cannot fail a slow but healthy
 // check. After that the time adds up, so no run of them can hide a silent one.
-func (a *attempt) left(timeout time.Duration, c *clock, now moment) time.Duration {
-	return timeout - max(a.spent-timeout, 0) - a.elapsed(c, now)
+func (a *attempt) left(c *clock, now moment) time.Duration {
+	return a.timeout - max(a.spent-a.timeout, 0) - a.elapsed(c, now)
 }
 
 // needsCall reports whether it lacks its call, and there is room for one.
@@ -55,10 +60,10 @@ func (a *attempt) needsCall(maxCalls int) bool {
 }
 
 // enter returns the context for its call.
-func (a *attempt) enter(parent context.Context, timeout time.Duration, now moment) (ctx context.Context, _ context.CancelFunc) {
+func (a *attempt) enter(parent context.Context, now moment) (ctx context.Context, _ context.CancelFunc) {
 	a.called = true
 	a.calls++
-	ctx, a.cancel = context.WithDeadline(parent, now.Add(timeout-(now.age-a.began)))
+	ctx, a.cancel = context.WithDeadline(parent, now.Add(a.timeout-(now.age-a.began)))
 	return ctx, a.cancel
 }
 
@@ -89,13 +94,13 @@ func (a *attempt) interrupt(c *clock, now moment) {
 }
 
 // timeOut returns its error, once the deadline has come.
-func (a *attempt) timeOut(timeout time.Duration, now moment) error {
+func (a *attempt) timeOut(now moment) error {
 	// Unless the deadline was brought forward, the call's context ends by itself,
 	// with DeadlineExceeded.
-	if a.cancel != nil && now.age-a.began < timeout {
+	if a.cancel != nil && now.age-a.began < a.timeout {
 		a.cancel()
 	}
-	return timeoutError{timeout, !a.called}
+	return timeoutError{a.timeout, !a.called}
 }
 
 // A timeoutError is both ErrTimeout and context.DeadlineExceeded, so callers

@@ -28,6 +28,10 @@ type Check struct {
 	// Mode says whether the check counts. Zero means Enforce.
 	Mode Mode
 
+	// GroupOnly makes the check hold back the groups that name it, and never the
+	// registry's own readiness. Probes must then be Readiness alone.
+	GroupOnly bool
+
 	// Flag is the full name of a boolean environment variable. Until it is set
 	// to true, Enforce acts as Observe. Empty means that there is no flag.
 	Flag string
@@ -111,10 +115,7 @@ func (m Mode) String() string {
 	return [...]string{"enforce", "observe", "off"}[m]
 }
 
-const (
-	maxNameLen = 128
-	nameRule   = "must be 1 to 128 letters, digits, '-', '_' or '.', and not a lone . or .."
-)
+const nameRule = "must be 1 to 128 letters, digits, '-', '_' or '.', and not a lone . or .."
 
 func (c Check) withDefaults() Check {
 	c.Probes = cmp.Or(c.Probes, Readiness)
@@ -140,7 +141,7 @@ func (c Check) durations() [4]namedDuration {
 func (c Check) problems(inForce Mode) []error {
 	var errs []error
 	fail := func(text string) { errs = append(errs, errors.New(text)) }
-	if !validName(c.Name) {
+	if !validate.Name(c.Name) {
 		fail("Name " + nameRule)
 	}
 	if inForce != Off {
@@ -151,10 +152,13 @@ func (c Check) problems(inForce Mode) []error {
 	if c.Probes&^allProbes != 0 {
 		fail("Probes is unknown: " + c.Probes.String() + "; combine Readiness, Liveness and Startup")
 	}
+	if c.GroupOnly && c.Probes&^Readiness != 0 {
+		fail("GroupOnly is for Readiness alone, but Probes is " + c.Probes.String())
+	}
 	if c.Mode > Off {
 		fail("Mode is unknown: " + c.Mode.String() + "; use Enforce, Observe or Off")
 	}
-	if c.Flag != "" && !validName(c.Flag) {
+	if c.Flag != "" && !validate.Name(c.Flag) {
 		fail("Flag " + safetext.Quote(c.Flag) + " is not the name of a variable")
 	}
 	for _, d := range c.durations() {
@@ -169,16 +173,6 @@ func (c Check) problems(inForce Mode) []error {
 		fail(fmt.Sprint("MaxCalls is negative: ", c.MaxCalls))
 	}
 	return errs
-}
-
-// validName also refuses "." and "..", which no URL path could address.
-func validName(s string) bool {
-	if s == "" || s == "." || s == ".." || len(s) > maxNameLen {
-		return false
-	}
-	return !strings.ContainsFunc(s, func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '-' && r != '_' && r != '.'
-	})
 }
 
 func validateChecker(c Checker) (err error) {

@@ -33,12 +33,13 @@ func (f CheckerFunc) Check(ctx context.Context) error { return f(ctx) }
 
 // The registry's own errors. Test for them with [errors.Is].
 var (
-	ErrPending    = errors.New("has not passed yet")   // a check has no result that counts
-	ErrTimeout    = usercode.ErrTimeout                // an attempt outlasted its Timeout
-	ErrPanic      = usercode.ErrPanic                  // or called runtime.Goexit
-	ErrNotStarted = errors.New("registry not started") // Start has not been called
-	ErrDraining   = errors.New("registry draining")    // Drain has been called
-	ErrClosed     = errors.New("registry closed")      // Close has been called
+	ErrPending     = errors.New("has not passed yet")      // a check has no result that counts
+	ErrTimeout     = usercode.ErrTimeout                   // an attempt outlasted its Timeout
+	ErrPanic       = usercode.ErrPanic                     // or called runtime.Goexit
+	ErrNotStarted  = errors.New("registry not started")    // Start has not been called
+	ErrDraining    = errors.New("registry draining")       // Drain has been called
+	ErrMaintenance = errors.New("registry in maintenance") // see Registry.Override
+	ErrClosed      = errors.New("registry closed")         // Close has been called
 )
 
 // Degraded marks err as a warning: the attempt counts as a pass, and the check

@@ -46,7 +46,9 @@ func TestAPassingProbeAllocatesNothing(t *testing.T) {
 		var gate health.Gate
 		gate.Open()
 		reg := withGates(t, n, &gate)
-		for _, h := range []http.Handler{reg.ReadyHandler(), reg.LiveHandler(), reg.StartupHandler()} {
+		group, err := reg.Group("g", "c0")
+		require.NoError(t, err)
+		for _, h := range []http.Handler{group, reg.ReadyHandler(), reg.LiveHandler(), reg.StartupHandler()} {
 			assert.Zero(t, allocsPerProbe(h, "/", "*/*"))
 			assert.Zero(t, allocsPerProbe(h, "/?t=123", "text/html, text/plain;q=0.9"))
 		}
@@ -124,6 +126,50 @@ func BenchmarkStartWith10000Checks(b *testing.B) {
 				require.NoError(b, reg.Register(checks...))
 				b.StartTimer()
 				reg.Start()
+			}
+		})
+	}
+}
+
+// BenchmarkPassingProbe compares answers with the least that a handler can do.
+func BenchmarkPassingProbe(b *testing.B) {
+	run := func(name string, h http.Handler) {
+		b.Run(name, func(b *testing.B) {
+			req, w := httptest.NewRequest(http.MethodGet, "/", nil), sink{http.Header{}}
+			req.Header.Set("Accept", "*/*")
+			b.ReportAllocs()
+			for b.Loop() {
+				clear(w.header)
+				h.ServeHTTP(w, req)
+			}
+		})
+	}
+	ok := []byte("ok")
+	run("floor", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+		_, _ = w.Write(ok)
+	}))
+	for _, n := range []int{10, 10_000} {
+		var gate health.Gate
+		gate.Open()
+		reg := withGates(b, n, &gate)
+		group, err := reg.Group("all", names(reg.Report(0).Checks)...)
+		require.NoError(b, err)
+		run(fmt.Sprint("registry of ", n), reg.ReadyHandler())
+		run(fmt.Sprint("group of ", n), group)
+	}
+}
+
+func BenchmarkOverrideOfEveryCheck(b *testing.B) {
+	for _, n := range []int{1000, 10_000} {
+		b.Run(fmt.Sprint(n), func(b *testing.B) {
+			reg, layer := withGates(b, n, new(health.Gate)), vars{}
+			for i := range n {
+				layer[fmt.Sprint("HEALTH_C", i, "_MODE")] = "observe"
+			}
+			for b.Loop() {
+				require.NoError(b, reg.Override(layer))
+				require.NoError(b, reg.Override(nil))
 			}
 		})
 	}

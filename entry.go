@@ -13,9 +13,10 @@ type entry struct {
 	standing standing // what the results add up to: standing.go
 	attempt  attempt  // the attempt that runs, or is next: attempt.go
 
-	link         link          // the way back, for Gates and Heartbeats
-	serial       uint64        // in the order of registration
-	slot         wakeup.Slot   // in the schedule
+	link         link        // the way back, for Gates and Heartbeats
+	serial       uint64      // in the order of registration
+	slot         wakeup.Slot // in the schedule
+	history      *history
 	journal      *journal      // the log's; nil until there has been an error
 	silenceLimit time.Duration // the least of its heartbeats'; zero if it has none
 	holds        Probe         // the conditions that it holds back, as the tally has them
@@ -29,8 +30,8 @@ func newEntry(r *Registry, s settings) *entry {
 	return e
 }
 
-// changedLocked is the one place that tells the tally, the watchers and the log
-// of a change in an entry's standing.
+// changedLocked is the one place that tells the tally, the watchers, the history
+// and the log of a change in an entry's standing.
 func (r *Registry) changedLocked(e *entry, before summary, now moment) {
 	after := e.standing.summary()
 	if after == before {
@@ -38,6 +39,9 @@ func (r *Registry) changedLocked(e *entry, before summary, now moment) {
 	}
 	r.recountLocked(e)
 	r.watch.note(e)
+	if after.status != before.status {
+		e.history = e.history.add(Transition{now.Time, before.status, after.status, e.standing.err})
+	}
 	if after.status != before.status || after.inWindow() != before.inWindow() || after.dead != before.dead {
 		r.logStatusLocked(e, now)
 	}
@@ -47,10 +51,10 @@ func (r *Registry) changedLocked(e *entry, before summary, now moment) {
 func (e *entry) result(res *Result, c *clock, now moment) {
 	s := &e.standing
 	res.Name, res.Status, res.Err = e.Name, Status(s.state.Status), s.err
-	res.Probes, res.Mode, res.Grace = e.Probes, e.Mode, e.Grace
-	res.Since, res.GraceEnds, res.LastRun, res.LastPass = s.since, s.state.Ends, s.lastRun, s.lastPass
+	res.Probes, res.Mode, res.Grace, res.GroupOnly = e.Probes, e.Mode, e.Grace, e.GroupOnly
+	res.Since, res.GraceEnds, res.LastRun, res.LastPass = s.since, time.Time{}, s.lastRun, s.lastPass
 	res.Duration, res.Attempts, res.Failures = s.duration, s.attempts, s.failures
-	if s.state.InWindow() {
+	if s.state.InWindow() && e.Mode != Off {
 		res.GraceEnds = s.state.Ends.Add(c.behind(now))
 	}
 }

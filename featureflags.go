@@ -7,26 +7,44 @@ import (
 	"log/slog"
 	"maps"
 	"os"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/health/health/internal/envvalue"
 	"github.com/health/health/internal/logqueue"
 	"github.com/health/health/internal/safetext"
+	"github.com/health/health/internal/validate"
 )
 
 // A field is one of a check's that a variable can replace.
 type field struct {
 	suffix string
 	set    func(c *Check, value string) error
+	show   func(c *Check) string
 }
 
+var modeField = field{"_MODE", setMode, func(c *Check) string { return c.Mode.String() }}
+
 var fields = [...]field{
-	{"_MODE", setMode},
-	{"_GRACE", func(c *Check, v string) (err error) { c.Grace, err = envvalue.Duration(v); return }},
-	{"_INTERVAL", func(c *Check, v string) (err error) { c.Interval, err = envvalue.PositiveDuration(v); return }},
-	{"_TIMEOUT", func(c *Check, v string) (err error) { c.Timeout, err = envvalue.PositiveDuration(v); return }},
-	{"_RETRY_INTERVAL", func(c *Check, v string) (err error) { c.RetryInterval, err = envvalue.PositiveDuration(v); return }},
-	{"_SUCCESS_THRESHOLD", func(c *Check, v string) (err error) { c.SuccessThreshold, err = envvalue.Count(v); return }},
+	modeField,
+	durationField("_GRACE", envvalue.Duration, func(c *Check) *time.Duration { return &c.Grace }),
+	durationField("_INTERVAL", envvalue.PositiveDuration, func(c *Check) *time.Duration { return &c.Interval }),
+	durationField("_TIMEOUT", envvalue.PositiveDuration, func(c *Check) *time.Duration { return &c.Timeout }),
+	durationField("_RETRY_INTERVAL", envvalue.PositiveDuration, func(c *Check) *time.Duration { return &c.RetryInterval }),
+	{
+		"_SUCCESS_THRESHOLD",
+		func(c *Check, value string) (err error) { c.SuccessThreshold, err = envvalue.Count(value); return },
+		func(c *Check) string { return strconv.Itoa(c.SuccessThreshold) },
+	},
+}
+
+func durationField(suffix string, parse func(string) (time.Duration, error), of func(*Check) *time.Duration) field {
+	return field{
+		suffix,
+		func(c *Check, value string) (err error) { *of(c), err = parse(value); return },
+		func(c *Check) string { return of(c).String() },
+	}
 }
 
 func setMode(c *Check, value string) error {
@@ -47,75 +65,107 @@ func setMode(c *Check, value string) error {
 	return nil
 }
 
-// An environment is a registry's unchanging copy of the variables.
+// An environment is an unchanging set of variables.
 type environment struct {
 	prefix string            // ends in '_'
-	vars   map[string]string // without the empty ones
 	err    error             // what is wrong with the prefix
+	base   map[string]string // the process's, or Config.Env
+	layer  map[string]string // Override's
+	vars   map[string]string // the layer over the base, without the empty ones
 }
 
-func newEnvironment(prefix string, vars map[string]string) environment {
+func newEnvironment(prefix string, base map[string]string) *environment {
 	prefix = cmp.Or(prefix, "HEALTH")
-	env := environment{prefix: strings.TrimSuffix(prefix, "_") + "_", vars: maps.Clone(vars)}
-	if !validName(prefix) {
+	env := &environment{prefix: strings.TrimSuffix(prefix, "_") + "_", base: maps.Clone(base)}
+	if !validate.Name(prefix) {
 		env.err = fmt.Errorf("Config.EnvPrefix %s cannot begin the name of a variable", safetext.Quote(prefix))
 	}
-	if vars == nil {
-		env.vars = map[string]string{}
+	if base == nil {
+		env.base = map[string]string{}
 		for _, pair := range os.Environ() {
 			name, value, _ := strings.Cut(pair, "=")
-			env.vars[name] = value
+			env.base[name] = value
 		}
 	}
-	maps.DeleteFunc(env.vars, func(_, value string) bool { return envvalue.Clean(value) == "" })
-	return env
+	return env.with(nil)
 }
 
-// apply returns c as the variables leave it, and an error for each that cannot
-// be read.
-func (env environment) apply(c Check) (_ settings, errs []error) {
-	heldByFlag := false
-	read := func(name string, set func(*Check, string) error) {
-		if value, ok := env.vars[name]; ok {
-			if err := set(&c, envvalue.Clean(value)); err != nil {
-				errs = append(errs, fmt.Errorf("%s=%s: %w", name, safetext.Quote(value), err))
+// with returns the environment with another layer.
+func (env *environment) with(layer map[string]string) *environment {
+	next := &environment{env.prefix, env.err, env.base, maps.Clone(layer), maps.Clone(env.base)}
+	maps.Copy(next.vars, layer)
+	maps.DeleteFunc(next.vars, func(_, value string) bool { return envvalue.Clean(value) == "" })
+	return next
+}
+
+// name returns that of the variable for one field of a check.
+func (env *environment) name(check string, f field) string {
+	return env.prefix + envvalue.Canonical(check) + f.suffix
+}
+
+func unreadable(name, value string, err error) error {
+	return fmt.Errorf("%s=%s: %w", name, safetext.Quote(value), err)
+}
+
+// apply returns what the variables make of a check, and an error for each that
+// cannot be read.
+func (env *environment) apply(written Check) (s settings, errs []error) {
+	written = written.withDefaults()
+	s.Check = written
+	read := func(name string, set func(*Check, string) error) (isSet bool) {
+		value, isSet := env.vars[name]
+		if isSet {
+			if err := set(&s.Check, envvalue.Clean(value)); err != nil {
+				errs = append(errs, unreadable(name, value, err))
 			}
 		}
-	}
-	if c.Flag != "" {
-		on := false
-		read(c.Flag, func(_ *Check, v string) (err error) { on, err = envvalue.Bool(v); return })
-		if !on && c.Mode == Enforce {
-			c.Mode, heldByFlag = Observe, true
-		}
-	}
-	stem := env.prefix + envvalue.Canonical(c.Name)
-	for _, f := range fields {
-		read(stem+f.suffix, f.set)
-	}
-	return settings{c.withDefaults(), heldByFlag && env.vars[stem+"_MODE"] == ""}, errs
-}
-
-// names returns every variable that bears on a check.
-func (env environment) names(s *settings) []string {
-	stem := env.prefix + envvalue.Canonical(s.Name)
-	names := make([]string, 0, len(fields)+1)
-	for _, f := range fields {
-		names = append(names, stem+f.suffix)
+		return isSet
 	}
 	if s.Flag != "" {
-		names = append(names, s.Flag)
+		on := false
+		read(s.Flag, func(_ *Check, v string) (err error) { on, err = envvalue.Bool(v); return })
+		if !on && s.Mode == Enforce {
+			s.Mode, s.heldByFlag = Observe, true
+		}
 	}
-	return names
+	stem := env.prefix + envvalue.Canonical(s.Name)
+	for _, f := range fields {
+		if read(stem+f.suffix, f.set) && f.suffix == modeField.suffix {
+			s.heldByFlag = false
+		}
+	}
+	if tunablesOf(&s.Check) != tunablesOf(&written) {
+		s.written = new(tunables)
+		*s.written = tunablesOf(&written)
+	}
+	return s, errs
 }
 
-// logInForce logs those of them that are set and not overruled.
-func (env environment) logInForce(s *settings, log *logqueue.Queue) {
-	for _, name := range env.names(s) {
-		value, ok := env.vars[name]
-		if ok && (name != s.Flag || env.vars[env.prefix+envvalue.Canonical(s.Name)+"_MODE"] == "") {
+func (env *environment) maintenanceName() string { return env.prefix + "MAINTENANCE" }
+
+// maintenance reads the one variable that only the layer can set.
+func (env *environment) maintenance() (bool, error) {
+	value := env.layer[env.maintenanceName()]
+	on, err := envvalue.Bool(cmp.Or(envvalue.Clean(value), "off"))
+	if err != nil {
+		return false, unreadable(env.maintenanceName(), value, err)
+	}
+	return on, nil
+}
+
+// logInForce logs the variables of a check that are set and not overruled.
+func (env *environment) logInForce(s *settings, log *logqueue.Queue) {
+	note := func(name string) {
+		if value, ok := env.vars[name]; ok {
 			log.Add(slog.LevelInfo, "health variable in force", nil, "check", s.Name, "variable", name, "value", envvalue.Clean(value))
 		}
+	}
+	stem := env.prefix + envvalue.Canonical(s.Name)
+	for _, f := range fields {
+		note(stem + f.suffix)
+	}
+	if s.Flag != "" && env.vars[stem+modeField.suffix] == "" {
+		note(s.Flag)
 	}
 }
 
@@ -123,9 +173,9 @@ func (env environment) logInForce(s *settings, log *logqueue.Queue) {
 func (r *Registry) reserveLocked(e *entry) error {
 	key := envvalue.Canonical(e.Name)
 	clash := func(other *entry, variable string) error {
-		return fmt.Errorf("would share %s%s with check %s; rename one", r.env.prefix, variable, safetext.Quote(other.Name))
+		return fmt.Errorf("would share %s%s with check %s; rename one", r.env.Load().prefix, variable, safetext.Quote(other.Name))
 	}
-	if !validName(e.Name) {
+	if !validate.Name(e.Name) {
 		return nil // already reported
 	}
 	if other := r.byEnvKey[key]; other != nil {

@@ -1,13 +1,16 @@
 package health
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"slices"
 	"sync/atomic"
 
 	"github.com/health/health/internal/safetext"
+	"github.com/health/health/internal/validate"
 )
 
 // A Group is readiness for some of a registry's checks, such as those that one
@@ -38,7 +41,7 @@ func (r *Registry) Group(name string, checks ...string) (*Group, error) {
 	g := &Group{name: name, checks: slices.Compact(slices.Sorted(slices.Values(checks)))}
 	g.handler = handler{reg: r, probe: Readiness, route: "readyz", group: g}
 	var errs []error
-	if !validName(name) {
+	if !validate.Name(name) {
 		errs = append(errs, errors.New("the name "+nameRule))
 	}
 	r.locked(func(moment) {
@@ -73,9 +76,19 @@ func (r *Registry) addGroupLocked(g *Group) {
 	r.groups.stale = append(r.groups.stale, g)
 }
 
-// IsReady reports whether the registry has started, is live and in service, has
-// no Startup check outstanding, and each of the group's enforced checks is Pass
-// or Warn. It is one atomic load.
+// Groups returns the registry's groups, in name order.
+func (r *Registry) Groups() (all []*Group) {
+	r.locked(func(moment) { all = slices.Collect(maps.Values(r.groups.byName)) })
+	slices.SortFunc(all, func(a, b *Group) int { return cmp.Compare(a.name, b.name) })
+	return all
+}
+
+// Name returns the group's name.
+func (g *Group) Name() string { return g.name }
+
+// IsReady reports whether the registry has started, is live, has no Startup check
+// outstanding and is not in maintenance, draining or closed, and each of the
+// group's enforced checks is Pass or Warn. It is one atomic load.
 func (g *Group) IsReady() bool { return g.ready.Load() }
 
 // Err returns nil exactly when the group is ready, and otherwise the reasons, as

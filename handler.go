@@ -15,6 +15,7 @@ import (
 // failure one line for each check. The query may hold:
 //
 //	verbose        the lines on success too
+//	history        the lines, each with the check's last transitions
 //	exclude=NAME   leave that check out of this answer; may be repeated
 //	format=json    a health+json document, which an Accept header also selects
 func (r *Registry) ReadyHandler() http.Handler { return &handler{r, Readiness, "readyz", nil} }
@@ -74,7 +75,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		respond(w, req, http.StatusOK, textType, okBody)
 		return
 	}
-	a := h.newAnswer(req)
+	a := h.newAnswer(req, q)
 	defer a.recycle()
 	if h.group != nil {
 		h.group.survey(&a.survey)
@@ -97,7 +98,7 @@ func (h *handler) serveOne(w http.ResponseWriter, req *http.Request) {
 	if !q.read(w, req) {
 		return
 	}
-	a := h.newAnswer(req)
+	a := h.newAnswer(req, q)
 	defer a.recycle()
 	if name := req.PathValue("name"); !h.reg.surveyOne(h.probe, name, &a.survey) {
 		respond(w, req, http.StatusNotFound, textType, []byte(h.route+" has no check "+safetext.Quote(name)+"\n"))
@@ -128,10 +129,10 @@ type answer struct {
 
 var answers = sync.Pool{New: func() any { return new(answer) }}
 
-func (h *handler) newAnswer(req *http.Request) *answer {
+func (h *handler) newAnswer(req *http.Request, q query) *answer {
 	a := answers.Get().(*answer)
 	// Asked before the survey, so that a slow ShowErrors cannot age the verdict.
-	a.route, a.showErrors = h.route, h.reg.mayShowErrors(req)
+	a.route, a.withHistory, a.showErrors = h.route, q.history, h.reg.mayShowErrors(req)
 	return a
 }
 

@@ -1,6 +1,7 @@
 package health
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -34,6 +35,9 @@ type Config struct {
 	// ShowErrors says whether a request may see error text. Nil means that none
 	// may.
 	ShowErrors func(*http.Request) bool
+
+	// Hook is called round each attempt, for tracing. Nil means none.
+	Hook Hook
 }
 
 // A Registry runs checks and answers probes. Create one with [New].
@@ -43,7 +47,8 @@ type Config struct {
 type Registry struct {
 	published atomic.Uint32 // a verdict
 
-	env        environment
+	env        atomic.Pointer[environment] // replaced under the lock
+	tracer     tracer
 	showErrors func(*http.Request) bool
 	log        logqueue.Queue
 
@@ -67,7 +72,6 @@ type Registry struct {
 // New returns an empty registry, which is not ready until [Registry.Start].
 func New(cfg Config) *Registry {
 	r := &Registry{
-		env:        newEnvironment(cfg.EnvPrefix, cfg.Env),
 		showErrors: cfg.ShowErrors,
 		log:        logqueue.Queue{Logger: cfg.Logger},
 		clock:      clock{epoch: time.Now()},
@@ -78,25 +82,41 @@ func New(cfg Config) *Registry {
 		loops:      loops{},
 		watch:      audience{watchers: map[*watcher]struct{}{}},
 	}
+	r.tracer.hook, r.tracer.log = cfg.Hook, &r.log
+	r.env.Store(newEnvironment(cfg.EnvPrefix, cfg.Env))
 	r.published.Store(uint32(Liveness))
 	return r
 }
+
+// Logger returns the logger that the registry writes to, for packages that have
+// something to say beside it.
+func (r *Registry) Logger() *slog.Logger { return cmp.Or(r.log.Logger, slog.Default()) }
 
 // Register adds checks, before or after Start. It adds all of them or none, and
 // its error lists every problem found in the checks and their variables. After
 // Close it returns [ErrClosed].
 func (r *Registry) Register(checks ...Check) error {
+	for {
+		if overtaken, err := r.register(checks, r.env.Load()); !overtaken {
+			return err
+		}
+	}
+}
+
+// register does nothing if Override has replaced env while the checks were being
+// validated, which runs user code.
+func (r *Registry) register(checks []Check, env *environment) (overtaken bool, _ error) {
 	entries := make([]*entry, len(checks))
 	problems := make([][]error, len(checks))
 	for i, c := range checks {
-		inForce, unreadable := r.env.apply(c)
+		inForce, unreadable := env.apply(c)
 		entries[i] = newEntry(r, inForce)
 		problems[i] = append(c.problems(inForce.Mode), unreadable...)
 	}
 
-	ok, closed := r.env.err == nil, false
+	ok, closed := env.err == nil, false
 	r.locked(func(now moment) {
-		if closed = r.phase.closed; closed {
+		if closed, overtaken = r.phase.closed, r.env.Load() != env; closed || overtaken {
 			return
 		}
 		for i, e := range entries {
@@ -114,22 +134,22 @@ func (r *Registry) Register(checks ...Check) error {
 		}
 	})
 	if closed {
-		return ErrClosed
+		return false, ErrClosed
 	}
-	if ok {
-		return nil
+	if ok || overtaken {
+		return overtaken, nil
 	}
 
 	all := new(multierror.Error)
-	if r.env.err != nil {
-		all.Errors = append(all.Errors, r.env.err)
+	if env.err != nil {
+		all.Errors = append(all.Errors, env.err)
 	}
 	for i, errs := range problems {
 		for _, err := range errs {
 			all.Errors = append(all.Errors, fmt.Errorf("check %s: %w", safetext.Quote(checks[i].Name), err))
 		}
 	}
-	return all
+	return false, all
 }
 
 // admitLocked puts entries whose names are reserved into service.

@@ -38,9 +38,28 @@ func (a *answer) appendJSON(b []byte, status Status) []byte {
 		if f.needsWords() {
 			b = appendJSONString(put(b, `,"output":`), a.appendDetail(scratch[:0], f))
 		}
+		if a.withHistory {
+			b = a.appendJSONHistory(put(b, `,"history":`), f.history)
+		}
 		b = put(b, "}]")
 	}
 	return put(b, "}}\n")
+}
+
+func (a *answer) appendJSONHistory(b []byte, history []Transition) []byte {
+	b = append(b, '[')
+	for i, t := range history {
+		if i > 0 {
+			b = append(b, ',')
+		}
+		b = appendJSONTime(put(b, `{"time":`), t.Time)
+		b = put(b, `,"from":"`, t.From.String(), `","to":"`, t.To.String(), `"`)
+		if t.Err != nil {
+			b = appendJSONString(put(b, `,"output":`), []byte(a.reason(t.Err)))
+		}
+		b = append(b, '}')
+	}
+	return append(b, ']')
 }
 
 // jsonStatus fits a finding to the format, which has no "pending".
@@ -48,7 +67,7 @@ func (f *finding) jsonStatus() Status {
 	switch {
 	case f.blocks:
 		return Fail
-	case f.Status == Pending:
+	case f.Status == Pending, f.Mode == Off:
 		return Warn
 	default:
 		return f.Status

@@ -9,7 +9,7 @@ import (
 
 // A phase records which steps of the life cycle have been taken.
 type phase struct {
-	begun, started, draining, closed bool
+	begun, started, maintenance, draining, closed bool
 
 	forgiving bool // Drain has been called, if only after Close: a later Abort is no failure
 }
@@ -21,27 +21,24 @@ func (p phase) judgesLiveness() bool { return p.started && !p.leaving() }
 // Start begins running the checks, and returns without waiting for them. It
 // does nothing a second time, or after Close.
 func (r *Registry) Start() {
-	var read *vocabulary
 	r.locked(func(now moment) {
 		if r.phase.begun || r.phase.closed {
 			return
 		}
 		r.phase.begun = true
 		r.beginLocked(r.inOrderLocked(), slices.Collect(maps.Keys(r.flags)), now)
-		read = r.vocabularyLocked()
+		r.vocabularyLocked().warnOfStrays(r.env.Load().vars, &r.log)
 	})
-	if read != nil {
-		read.warnOfStrays(r.env.vars, &r.log)
-	}
 }
 
 // beginLocked gives new entries their first attempt. Those on Startup go first,
 // so that if startup ends at once, liveness has nothing to forget.
 func (r *Registry) beginLocked(entries []*entry, newFlags []string, now moment) {
-	r.warnOfFlagsLocked(newFlags, r.env.vars)
+	env := r.env.Load()
+	r.warnOfFlagsLocked(newFlags, env.vars)
 	for _, e := range entries {
 		e.attempt.waitingSince = now.age
-		r.env.logInForce(&e.settings, &r.log)
+		env.logInForce(&e.settings, &r.log)
 		if e.Probes&Startup != 0 {
 			r.runNowLocked(e, now)
 		}
@@ -120,6 +117,18 @@ func (r *Registry) Resume() {
 			r.runNowLocked(e, now)
 		}
 	})
+}
+
+// setMaintenanceLocked takes the replica out of service, or puts it back.
+func (r *Registry) setMaintenanceLocked(on bool, variable string) {
+	if on == r.phase.maintenance {
+		return
+	}
+	msg := "health maintenance is over"
+	if r.phase.maintenance = on; on {
+		msg = "health maintenance: readiness is off for now"
+	}
+	r.log.Add(slog.LevelInfo, msg, nil, "from", !on, "to", on, "variable", variable)
 }
 
 // Drain turns readiness off before it returns, for good. Liveness passes from

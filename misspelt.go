@@ -14,19 +14,20 @@ import (
 
 // A vocabulary is the variables that some checks read.
 type vocabulary struct {
-	prefix string
-	keys   map[string]*entry // by the checks' names, as variables spell them
-	flags  map[string]int    // how many checks have each
+	*environment
+	keys  map[string]*entry // by the checks' names, as variables spell them
+	flags map[string]int    // how many checks have each
 }
 
-// vocabularyLocked returns a copy of the registry's.
-func (r *Registry) vocabularyLocked() *vocabulary {
-	return &vocabulary{r.env.prefix, maps.Clone(r.byEnvKey), maps.Clone(r.flags)}
+// vocabularyLocked returns the registry's, which is good while the lock is held.
+func (r *Registry) vocabularyLocked() vocabulary {
+	return vocabulary{r.env.Load(), r.byEnvKey, r.flags}
 }
 
 func (v vocabulary) has(name string) bool {
 	rest, prefixed := strings.CutPrefix(name, v.prefix)
-	return v.flags[name] > 0 || prefixed && v.isField(rest)
+	_, layered := v.layer[name]
+	return layered && name == v.maintenanceName() || v.flags[name] > 0 || prefixed && v.isField(rest)
 }
 
 // isField reports whether s is a check's name and a suffix, as in DB_MODE.
@@ -46,7 +47,13 @@ func (v vocabulary) warnOfStrays(vars map[string]string, log *logqueue.Queue) {
 		if v.has(name) || envvalue.FromKubernetes(name, vars[name]) {
 			continue
 		}
-		rest, ours := v.cutPrefix(envvalue.Canonical(name))
+		if name == v.maintenanceName() {
+			if on, _ := envvalue.Bool(envvalue.Clean(vars[name])); on {
+				log.Add(slog.LevelWarn, "health variable has no effect in the environment: set it through Override or package reload", nil, "variable", name)
+			}
+			continue
+		}
+		rest, ours := v.cutPrefix(name)
 		if !ours {
 			continue
 		}
@@ -54,6 +61,9 @@ func (v vocabulary) warnOfStrays(vars map[string]string, log *logqueue.Queue) {
 			keys, flags, indexed = envvalue.NewIndex(slices.Collect(maps.Keys(v.keys))), envvalue.NewIndex(slices.Collect(maps.Keys(v.flags))), true
 		}
 		likely := flags.Around(name)
+		if envvalue.Misspells(name, v.maintenanceName()) {
+			likely = append(likely, v.maintenanceName())
+		}
 		for _, guess := range []string{withoutSuffix(rest), rest} {
 			if key := envvalue.Nearest(guess, keys.Around(guess)); key != "" {
 				for _, f := range fields {
@@ -66,11 +76,12 @@ func (v vocabulary) warnOfStrays(vars map[string]string, log *logqueue.Queue) {
 	}
 }
 
-// cutPrefix returns what follows our prefix in a canonical name. A misspelt
+// cutPrefix returns what follows our prefix in a name. A misspelt
 // prefix counts too, if all the rest is right.
 func (v vocabulary) cutPrefix(name string) (rest string, ok bool) {
-	if rest, ok := strings.CutPrefix(name, envvalue.Canonical(v.prefix)); ok {
-		return rest, true
+	prefixed := strings.HasPrefix(strings.ToUpper(name), strings.ToUpper(v.prefix))
+	if name = envvalue.Canonical(name); prefixed || envvalue.Misspells(name, v.maintenanceName()) {
+		return name[min(len(v.prefix), len(name)):], true
 	}
 	for end := len(v.prefix) - 1; end <= min(len(v.prefix)+1, len(name)); end++ {
 		if v.isField(name[end:]) && envvalue.Misspells(name[:end], v.prefix) {
@@ -91,16 +102,16 @@ func withoutSuffix(s string) string {
 // warnOfFlagsLocked logs each of the flags that is unset, while one of vars that
 // no check reads looks like a slip for it.
 func (r *Registry) warnOfFlagsLocked(flags []string, vars map[string]string) {
-	unset := map[string]string{}
+	read, unset := r.vocabularyLocked(), map[string]string{}
 	for _, flag := range flags {
-		if r.env.vars[flag] == "" {
+		if read.vars[flag] == "" {
 			unset[envvalue.Canonical(flag)] = flag
 		}
 	}
 	if len(unset) == 0 {
 		return
 	}
-	index, read := envvalue.NewIndex(slices.Collect(maps.Keys(unset))), vocabulary{r.env.prefix, r.byEnvKey, r.flags}
+	index := envvalue.NewIndex(slices.Collect(maps.Keys(unset)))
 	for _, name := range slices.Sorted(maps.Keys(vars)) {
 		for _, flag := range index.Around(envvalue.Canonical(name)) {
 			if envvalue.Misspells(name, flag) && !read.has(name) {

@@ -1,18 +1,11 @@
 package health_test
 
 import (
-	"context"
-	"fmt"
 	"maps"
-	"math/rand/v2"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
-	"time"
-
-	"github.com/stretchr/testify/require"
 
 	"github.com/health/health"
 )
@@ -42,31 +35,38 @@ const (
 )
 
 type modelCheck struct {
-	health.Check
-	gate *health.Gate      // or
-	loop *health.Heartbeat // or neither, for a polled checker
-	does atomic.Int32
-	turn chan struct{}
+	health.Check // as in force
+	written      health.Check
+	unproven     bool
+	gate         *health.Gate      // or
+	loop         *health.Heartbeat // or neither, for a polled checker
+	does         atomic.Int32
+	turn         chan struct{}
 
 	status             health.Status
 	earned, owed       bool
 	inWindow, again    bool
 	graceLeft, streak  int
-	liveGraceLeft      int  // since startup ended
+	liveExtra          int  // by which the window of liveness is longer
 	entered            bool // its call has been made
-	beganInLiveGrace   bool
 	calling, early     bool // an attempt is under way; it began during startup
 	hangLeft, unheard  int  // seconds to its timeout; of silence since the last result
+	sinceBegan         int
 	silence            int
 	aborted, condemned bool
 	attempts, failures uint64
 }
 
+func (c *modelCheck) counts() bool { return c.Mode == health.Enforce && !c.unproven }
+func (c *modelCheck) serves() bool { return c.status == health.Pass || c.status == health.Warn }
 func (c *modelCheck) polled() bool { return c.gate == nil && c.loop == nil }
 
 type model struct {
 	checks                                   map[string]*modelCheck
 	begun, started, paused, draining, closed bool
+	layer                                    map[string]modelVars
+	maintenance                              bool
+	group                                    *health.Group // of a and b, once both have been there
 }
 
 func (m *model) inOrder() (checks []*modelCheck) {
@@ -85,7 +85,7 @@ func (m *model) attempt(c *modelCheck) {
 	if !m.active(c) || m.paused && c.polled() {
 		return
 	}
-	c.hangLeft, c.again, c.early, c.beganInLiveGrace = 0, false, false, c.liveGraceLeft > 0
+	c.hangLeft, c.sinceBegan, c.again, c.early = 0, 0, false, false
 	switch {
 	case c.polled():
 		c.calling, c.entered = true, false
@@ -140,7 +140,7 @@ func (m *model) settle(t *testing.T) {
 
 func (m *model) starting() bool {
 	return slices.ContainsFunc(m.inOrder(), func(c *modelCheck) bool {
-		return c.Mode == health.Enforce && c.Probes&health.Startup != 0 && c.owed
+		return c.counts() && c.Probes&health.Startup != 0 && c.owed
 	})
 }
 
@@ -158,7 +158,7 @@ func (m *model) endStartup() {
 			continue
 		}
 		if c.status == health.Warn {
-			c.liveGraceLeft = int(c.Grace.Seconds())
+			c.liveExtra = int(c.Grace.Seconds()) - c.graceLeft
 		} else {
 			c.status, c.earned, c.inWindow = health.Pending, false, false
 		}
@@ -170,25 +170,26 @@ func (m *model) endStartup() {
 
 func (c *modelCheck) result(does behaviour) {
 	c.attempts++
+	c.unproven = false
 	if does <= warns {
 		c.owed = false
 		c.streak++
 		if outage := c.inWindow || c.status == health.Fail; !outage || !c.earned || c.gate != nil || c.streak >= c.SuccessThreshold {
 			c.status, c.earned, c.inWindow = []health.Status{health.Pass, health.Warn}[does], true, false
-			c.liveGraceLeft = 0
 		}
 		return
 	}
 	c.failures++
 	c.streak = 0
 	entitled := c.Grace > 0 && (c.earned || c.Probes&health.Liveness != 0)
-	switch {
-	case does != failsForGood && c.inWindow && c.graceLeft == 0 && c.beganInLiveGrace:
-		c.status, c.earned, c.graceLeft, c.liveGraceLeft = health.Pending, false, c.liveGraceLeft, 0
-	case does == failsForGood || !entitled || c.status == health.Fail || c.inWindow && c.graceLeft == 0:
-		c.status, c.inWindow, c.liveGraceLeft = health.Fail, false, 0
+	leftAtStart := c.graceLeft + c.sinceBegan
+	switch over := c.inWindow && leftAtStart <= 0; {
+	case does == failsForGood || !entitled || c.status == health.Fail || over && leftAtStart+c.liveExtra <= 0:
+		c.status, c.inWindow = health.Fail, false
+	case over:
+		c.status, c.earned, c.graceLeft, c.liveExtra = health.Pending, false, c.graceLeft+c.liveExtra, 0
 	case !c.inWindow:
-		c.inWindow, c.graceLeft = true, int(c.Grace.Seconds())
+		c.inWindow, c.graceLeft, c.liveExtra = true, int(c.Grace.Seconds()), 0
 		if c.earned {
 			c.status = health.Warn
 		}
@@ -203,16 +204,17 @@ func (m *model) second() {
 		if c.silence != noBeat {
 			c.silence++
 		}
+		if c.Mode == health.Off {
+			continue
+		}
 		if c.hangLeft > 0 {
 			c.unheard++
 		}
-		c.liveGraceLeft = max(c.liveGraceLeft-1, 0)
-		if c.inWindow && c.graceLeft > 0 {
-			if c.graceLeft--; c.graceLeft == 0 {
-				c.unheard = 0
-				m.attempt(c)
-				continue
-			}
+		c.sinceBegan++
+		if c.graceLeft--; c.inWindow && c.graceLeft == 0 {
+			c.unheard = 0
+			m.attempt(c)
+			continue
 		}
 		if c.hangLeft > 0 {
 			if c.hangLeft--; c.hangLeft == 0 {
@@ -222,13 +224,13 @@ func (m *model) second() {
 	}
 }
 
-func (m *model) verdicts() (passing health.Probe) {
+func (m *model) verdicts() (passing health.Probe, group bool) {
 	var condemned, dead, unready bool
 	for _, c := range m.checks {
-		if c.Mode == health.Enforce {
+		if c.counts() && !c.GroupOnly {
 			condemned = condemned || c.condemned
 			dead = dead || c.Probes&health.Liveness != 0 && c.status == health.Fail
-			unready = unready || c.Probes&health.Readiness != 0 && c.status != health.Pass && c.status != health.Warn
+			unready = unready || c.Probes&health.Readiness != 0 && !c.serves()
 		}
 	}
 	leaving := m.draining || m.closed
@@ -238,228 +240,29 @@ func (m *model) verdicts() (passing health.Probe) {
 	if !condemned && (!m.started || leaving || !dead) {
 		passing |= health.Liveness
 	}
-	if m.started && !leaving && !dead && !m.starting() && !unready {
+	fit := m.started && !leaving && !m.maintenance && !dead && !m.starting()
+	if fit && !unready {
 		passing |= health.Readiness
 	}
-	return passing
+	clears := func(c *modelCheck) bool { return c != nil && (!c.counts() || c.serves()) }
+	return passing, fit && clears(m.checks["a"]) && clears(m.checks["b"])
 }
 
-func randomCheck(rng *rand.Rand, name string) *modelCheck {
-	c := &modelCheck{owed: true, silence: noBeat, turn: make(chan struct{}), Check: health.Check{
-		Name: name, Probes: health.Probe(1 + rng.IntN(7)), Mode: []health.Mode{0, 0, 0, 0, health.Observe, health.Off}[rng.IntN(6)],
-		Grace: time.Duration([]int{0, 2, 3, 7}[rng.IntN(4)]) * time.Second, SuccessThreshold: 1 + rng.IntN(3),
-		Interval: 1000 * time.Hour, RetryInterval: 1000 * time.Hour, Timeout: modelTimeout * time.Second,
-	}}
-	c.Checker = health.CheckerFunc(func(ctx context.Context) error {
-		select {
-		case <-c.turn:
-		case <-ctx.Done():
-			return nil
-		}
-		does := behaviour(c.does.Load())
-		if does == hangs {
-			<-ctx.Done()
-			return nil // too late to be believed
-		}
-		return does.err()
-	})
-	switch n := rng.IntN(5); {
-	case n == 0 && c.Probes&health.Startup == 0:
-		c.loop = health.NewHeartbeat(modelSilence * time.Second)
-		c.Checker = c.loop
-	case n <= 1:
-		c.gate = new(health.Gate)
-		c.Checker = c.gate
-	}
-	c.behave(rng)
-	return c
-}
-
-func (c *modelCheck) behave(rng *rand.Rand) behaviour {
-	does := []behaviour{passes, passes, passes, warns, fails, fails, failsForGood, hangs, hangs}[rng.IntN(9)]
-	if c.gate != nil && does == hangs {
-		does = fails
-	}
-	c.does.Store(int32(does))
-	if c.gate != nil && does == passes {
-		c.gate.Open()
-	} else if c.gate != nil {
-		c.gate.Shut(does.err())
-	}
-	return does
-}
-
-// step does one random thing to both the registry and the model, and names it.
-func (m *model) step(t *testing.T, rng *rand.Rand, r *rig) string {
-	name := string(rune('a' + rng.IntN(3)))
-	c := m.checks[name]
-	each := func(applies bool, do func(*modelCheck)) {
-		for _, c := range m.checks {
-			if applies && !m.closed {
-				do(c)
-			}
-		}
-	}
-	switch n := rng.IntN(400); {
-	case n < 40:
-		fresh := randomCheck(rng, name)
-		err := r.Register(fresh.Check)
-		require.Equal(t, c == nil && !m.closed, err == nil)
-		if err == nil {
-			m.checks[name] = fresh
-			m.attempt(fresh)
-		}
-		return fmt.Sprintf("register %s %T %v %v grace=%v threshold=%d does=%d: %t",
-			name, fresh.Checker, fresh.Probes, fresh.Mode, fresh.Grace, fresh.SuccessThreshold, fresh.does.Load(), err == nil)
-	case n < 52:
-		require.Equal(t, c != nil, r.Unregister(name))
-		delete(m.checks, name)
-		return "unregister " + name
-	case n < 70 && c != nil && c.loop != nil:
-		c.loop.Abort(nil)
-		if !c.aborted {
-			c.aborted, c.condemned = true, c.Probes&health.Liveness != 0 && !m.draining
-			if m.active(c) || c.condemned && c.Mode != health.Off {
-				c.result(failsForGood)
-			}
-		}
-		return "abort " + name
-	case n < 150 && c != nil && c.loop != nil:
-		c.loop.Beat()
-		c.silence = 0
-		return "beat " + name
-	case n < 150 && c != nil:
-		does := c.behave(rng)
-		if c.gate != nil {
-			m.attempt(c)
-		}
-		return fmt.Sprint(name, " does ", does)
-	case n < 230:
-		go func() { _ = r.Refresh(t.Context()) }()
-		each(!m.paused, func(c *modelCheck) {
-			if c.again = c.calling; !c.again {
-				m.attempt(c)
-			}
-		})
-		return "refresh"
-	case n < 260:
-		r.Start()
-		first := !m.begun
-		m.begun = m.begun || !m.closed
-		for _, probe := range []health.Probe{health.Startup, 0} {
-			each(first, func(c *modelCheck) {
-				if c.Probes&health.Startup == probe {
-					m.attempt(c)
-				}
-			})
-			m.endStartup()
-		}
-		return "start"
-	case n < 268:
-		return m.pause(r)
-	case n < 290:
-		return m.resume(r)
-	case n < 300:
-		for range 4 {
-			m.pause(r)
-			m.wait(t, 1)
-			m.resume(r)
-			m.settle(t)
-			m.wait(t, modelTimeout-1)
-		}
-		return "short pauses"
-	case n < 302:
-		r.Drain()
-		m.draining = true
-		return "drain"
-	case n < 304:
-		r.Close()
-		m.closed = true
-		m.cancelCalls()
-		return "close"
-	default:
-		m.wait(t, 1+rng.IntN(4))
-		return "wait until " + time.Now().Format(time.TimeOnly)
-	}
-}
-
-func (m *model) wait(t *testing.T, seconds int) {
-	for range seconds {
-		elapse(time.Second)
-		m.second()
-		m.settle(t)
-	}
-}
-
-func (m *model) cancelCalls() {
-	for _, c := range m.checks {
-		c.calling, c.hangLeft = false, 0
-	}
-}
-
-func (m *model) pause(r *rig) string {
-	r.Pause()
-	m.paused = true
-	m.cancelCalls()
-	return "pause"
-}
-
-func (m *model) resume(r *rig) string {
-	r.Resume()
-	if m.paused && !m.closed {
-		m.paused = false
-		for _, c := range m.checks {
-			if c.Probes == health.Startup && !c.owed {
-				c.status, c.earned = health.Pending, false
-			}
-			c.owed = true
-			m.attempt(c)
-		}
-	}
-	return "resume"
-}
-
-func TestTheRegistryAgreesWithAModel(t *testing.T) {
-	for seed := range uint64(400) {
-		synctest.Test(t, func(t *testing.T) {
-			rng, m, r := rand.New(rand.NewPCG(seed, 2)), &model{checks: map[string]*modelCheck{}}, newRig(t, health.Config{})
-			var history []string
-			t.Cleanup(func() {
-				if t.Failed() {
-					t.Logf("seed %d:\n%s", seed, strings.Join(history, "\n"))
-				}
-			})
-			events, watched, last := r.Watch(t.Context()), map[string]health.Status{}, health.Event{}
-			for range 120 {
-				history = append(history, m.step(t, rng, r))
-				m.settle(t)
-				want := m.verdicts()
-				require.Equal(t, want, r.verdicts())
-				statuses := map[string]health.Status{}
-				for _, name := range slices.Sorted(maps.Keys(m.checks)) {
-					c, got := m.checks[name], r.result(name)
-					require.Equal(t, fmt.Sprint(name, c.status, c.inWindow, c.attempts, c.failures),
-						fmt.Sprint(name, got.Status, !got.GraceEnds.IsZero(), got.Attempts, got.Failures))
-					statuses[name] = c.status
-				}
-
-				// A watcher that reads only now and then must arrive at the same state.
-				if m.closed || rng.IntN(3) > 0 {
-					continue
-				}
-				if len(events) > 0 {
-					last = <-events
-					for _, res := range last.Changed {
-						watched[res.Name] = res.Status
-					}
-					for _, name := range last.Removed {
-						require.Contains(t, watched, name)
-						delete(watched, name)
-					}
-				}
-				require.Equal(t, statuses, watched)
-				require.Equal(t, []bool{r.IsReady(), r.IsLive(), r.IsStarted()}, []bool{last.Ready, last.Live, last.Started})
-			}
-		})
+func (m *model) resettle(c *modelCheck, v modelVars) {
+	was := c.Check
+	c.Mode, c.Grace = v.over(c.written)
+	longer := int((c.Grace - was.Grace).Seconds())
+	c.graceLeft += longer
+	switch {
+	case c.Mode == health.Off:
+		c.calling, c.hangLeft, c.unheard = false, 0, 0
+	case was.Mode == health.Off:
+		c.unproven = m.active(c)
+		m.attempt(c)
+	case c.inWindow && longer < 0 && c.graceLeft <= 0 && !c.calling:
+		m.attempt(c)
+	case c.inWindow && !m.paused && c.graceLeft <= 0 && c.sinceBegan > -c.graceLeft: // the last attempt began before the end
+		c.unheard = 0
+		m.attempt(c)
 	}
 }

@@ -19,8 +19,8 @@ const (
 
 // A query is what a request asks of a probe handler.
 type query struct {
-	verbose, json bool
-	exclude       []string // sorted, without repeats
+	verbose, json, history bool
+	exclude                []string // sorted, without repeats
 }
 
 // read fills q from the request. If the request cannot be served, it answers
@@ -58,6 +58,8 @@ func (q *query) parse(raw string) error {
 		switch unescape(key) {
 		case "verbose":
 			q.verbose = true
+		case "history":
+			q.history, q.verbose = true, true
 		case "format":
 			q.json = strings.EqualFold(unescape(value), "json")
 		case "exclude":

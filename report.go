@@ -34,9 +34,10 @@ type Result struct {
 	Status Status
 	Err    error // the latest failure of the present outage, or the warning; else nil
 
-	Probes Probe
-	Mode   Mode          // as in force, after the flag and the variables
-	Grace  time.Duration // likewise
+	Probes    Probe
+	Mode      Mode          // as in force, after the flag and the variables
+	Grace     time.Duration // likewise
+	GroupOnly bool
 
 	Since time.Time // when Status began
 
@@ -52,7 +53,7 @@ type Result struct {
 // A Report is a copy of what decides a probe.
 type Report struct {
 	// Status is Fail exactly when the probe does not pass. Otherwise it is Warn
-	// if one of the checks is Warn or Fail, and else Pass.
+	// if one of the checks that run is Warn or Fail, and else Pass.
 	Status Status
 
 	// Checks are the probe's own checks and any other that holds it back, in
@@ -87,8 +88,9 @@ func (s *survey) report() Report {
 }
 
 // Err returns nil exactly when the probe passes. Otherwise it returns a
-// *multierror.Error: first [ErrNotStarted], [ErrDraining] and [ErrClosed] where
-// they apply, then one error for each check that holds the probe back, in name
+// *multierror.Error: first [ErrNotStarted], [ErrMaintenance], [ErrDraining] and
+// [ErrClosed] where they apply,
+// then one error for each check that holds the probe back, in name
 // order. [errors.Is] and [errors.As] reach the checkers' own errors.
 func (r *Registry) Err(p Probe) error {
 	if p = cmp.Or(p, Readiness); p&^allProbes == 0 && r.verdict().passes(p) {

@@ -40,14 +40,20 @@ func (r *Registry) advanceLocked(e *entry, now moment) (c call) {
 			r.readSourceLocked(e, now)
 			return c
 		}
-		a.begin(&r.clock, now)
+		r.beginAttemptLocked(e, now)
 	}
 	if a.needsCall(e.MaxCalls) {
-		c = call{entry: e, checker: e.Checker, seq: a.seq}
-		c.ctx, c.cancel = a.enter(&e.link, e.Timeout, now)
+		c = call{entry: e, checker: e.Checker, seq: a.seq, trace: a.trace, timeout: a.timeout}
+		c.ctx, c.cancel = a.enter(&e.link, now)
 	}
 	r.rescheduleLocked(e, now)
 	return c
+}
+
+func (r *Registry) beginAttemptLocked(e *entry, now moment) {
+	e.endTrace(nil, now)
+	e.attempt.begin(e.Timeout, &r.clock, now)
+	e.attempt.trace = r.tracer.begin(e.Name, now, len(r.checks))
 }
 
 // graceLeft returns the counted time to the end of the window, and whether one is
@@ -66,8 +72,8 @@ func (r *Registry) expireLocked(e *entry, now moment) {
 	switch left, undecided := e.graceLeft(&r.clock, now); {
 	case undecided && left <= 0:
 		a.drop(now)
-	case a.open && a.left(e.Timeout, &r.clock, now) <= 0:
-		r.endAttemptLocked(e, reading{a.timeOut(e.Timeout, now), grace.Failed}, now)
+	case a.open && a.left(&r.clock, now) <= 0:
+		r.endAttemptLocked(e, reading{a.timeOut(now), grace.Failed}, now)
 	}
 }
 
@@ -79,8 +85,9 @@ func (r *Registry) endAttemptLocked(e *entry, got reading, now moment) {
 		return
 	}
 	e.standing.record(got, e.policy(), a, &r.clock, now)
+	e.endTrace(&got, now)
 	r.changedLocked(e, before, now)
-	a.due = after(now, e.pause(e.standing.summary(), now.age-a.waitingSince))
+	a.due = after(now.age, e.pause(e.standing.summary(), now.age-a.waitingSince))
 	if a.settle(a.seq) {
 		a.due = now.age
 	}
@@ -95,7 +102,7 @@ func (r *Registry) rescheduleLocked(e *entry, now moment) {
 	a := &e.attempt
 	next := a.due
 	if a.open && !a.needsCall(e.MaxCalls) {
-		next = min(wakeup.After(now.age, a.left(e.Timeout, &r.clock, now)), pulse(now, e.Timeout))
+		next = min(wakeup.After(now.age, a.left(&r.clock, now)), pulse(now, a.timeout))
 	}
 	if left, undecided := e.graceLeft(&r.clock, now); undecided {
 		next = min(next, wakeup.After(now.age, left), pulse(now, e.Grace))
@@ -112,6 +119,7 @@ func (r *Registry) rescheduleLocked(e *entry, now moment) {
 // haltLocked ends the entry's attempt, and takes it out of the schedule.
 func (r *Registry) haltLocked(e *entry, now moment) {
 	e.attempt.interrupt(&r.clock, now)
+	e.endTrace(nil, now)
 	r.schedule.queue.Remove(&e.slot)
 	e.attempt.settle(e.attempt.seq + 1)
 }
@@ -127,6 +135,9 @@ func (r *Registry) retireLocked(e *entry, now moment) {
 
 // invoke makes a call on a worker, and reports whether the worker can go on.
 func (r *Registry) invoke(c call) (returned bool) {
+	if c.trace != nil {
+		c.ctx = c.trace.decorate(c.ctx, c.timeout)
+	}
 	usercode.Call(c.ctx, c.checker, func(err error, crash *usercode.Crash) {
 		got := reading{err, grace.Failed}
 		if returned = crash == nil; returned {

@@ -18,10 +18,10 @@ type schedule struct {
 	free  atomic.Int32  // workers that are not inside a checker
 }
 
-// after returns the end of a pause, with jitter. Jitter only ever shortens a
-// pause, so that the stated bounds hold.
-func after(now moment, pause time.Duration) time.Duration {
-	return max(wakeup.Jitter(now.age, pause), now.age+min(pause, minRetry))
+// after returns the end of a pause that begins at an age of the clock. Jitter only
+// ever shortens a pause, so that the stated bounds hold.
+func after(age, pause time.Duration) time.Duration {
+	return max(wakeup.Jitter(age, pause), age+min(pause, minRetry))
 }
 
 // armLocked makes sure that the earliest entry will be woken.

@@ -10,8 +10,35 @@ import (
 
 // settings are what was asked of a check.
 type settings struct {
-	Check           // as in force, after the variables and the defaults
-	heldByFlag bool // only Flag keeps it from being enforced
+	Check                // as in force, after the variables and the defaults
+	heldByFlag bool      // only Flag keeps it from being enforced
+	written    *tunables // as the code has them; nil if the variables change nothing
+}
+
+// tunables are the fields of a Check that variables can replace.
+type tunables struct {
+	mode                                    Mode
+	grace, interval, timeout, retryInterval time.Duration
+	successThreshold                        int
+}
+
+func tunablesOf(c *Check) tunables {
+	return tunables{c.Mode, c.Grace, c.Interval, c.Timeout, c.RetryInterval, c.SuccessThreshold}
+}
+
+// asWritten returns the check as it would be without any variable.
+func (s *settings) asWritten() Check {
+	c := s.Check
+	if w := s.written; w != nil {
+		c.Mode, c.Grace, c.Interval, c.Timeout = w.mode, w.grace, w.interval, w.timeout
+		c.RetryInterval, c.SuccessThreshold = w.retryInterval, w.successThreshold
+	}
+	return c
+}
+
+// sameAs compares two settings of one check.
+func (s *settings) sameAs(other *settings) bool {
+	return tunablesOf(&s.Check) == tunablesOf(&other.Check) && s.heldByFlag == other.heldByFlag
 }
 
 // source returns the checker, if it is one of ours that can be read in place.

@@ -36,7 +36,7 @@ func (r *Registry) readSourceLocked(e *entry, now moment) {
 
 // recordAtOnceLocked makes a whole attempt without a call.
 func (r *Registry) recordAtOnceLocked(e *entry, got reading, now moment) {
-	e.attempt.begin(&r.clock, now)
+	r.beginAttemptLocked(e, now)
 	r.endAttemptLocked(e, got, now)
 	r.rescheduleLocked(e, now)
 }

@@ -15,14 +15,17 @@ type standing struct {
 	lastRun, lastPass  time.Time
 	duration           time.Duration
 	attempts, failures uint64
-	awaited            bool // a first pass is outstanding
-	aborted            bool // a heartbeat that it reads was aborted, and that is not forgiven
+	awaited            bool       // a first pass is outstanding
+	unproven           bool       // it is back from Off, and has had no result since
+	offSince           *time.Time // in counted time; nil unless it was switched off inside a window
+	aborted            bool       // a heartbeat that it reads was aborted, and that is not forgiven
 }
 
 // A summary is the part of a standing whose changes others are told of.
 type summary struct {
 	status    Status
 	awaited   bool
+	unproven  bool
 	dead      bool      // the application has said that it is not live
 	graceEnds time.Time // in counted time
 }
@@ -30,7 +33,7 @@ type summary struct {
 func (s summary) inWindow() bool { return !s.graceEnds.IsZero() }
 
 func (s *standing) summary() summary {
-	return summary{Status(s.state.Status), s.awaited, s.aborted && s.state.Status == grace.Fail, s.state.Ends}
+	return summary{Status(s.state.Status), s.awaited, s.unproven, s.aborted && s.state.Status == grace.Fail, s.state.Ends}
 }
 
 // A reading is what a checker said, already classified, so that recording it
@@ -56,6 +59,7 @@ func (s *standing) record(got reading, p grace.Policy, a *attempt, c *clock, now
 	s.state = s.state.Next(p, got.outcome, began, ended)
 
 	s.attempts++
+	s.unproven = false
 	s.lastRun, s.duration = now.Time, now.age-a.began
 	if got.outcome.OK() {
 		s.lastPass, s.awaited = now.Time, false
@@ -77,6 +81,23 @@ func (s *standing) startAgain(probes Probe, now moment) {
 		s.state, s.err, s.since = grace.State{}, nil, now.Time // its one result is void
 	}
 	s.awaited = true
+}
+
+// suspend is for a check that is switched off. Nobody looks meanwhile, so that
+// time uses up no grace.
+func (s *standing) suspend(c *clock, now moment) {
+	if s.state.InWindow() {
+		counted := c.counted(now)
+		s.offSince = &counted
+	}
+}
+
+// revive is for a check that is switched on again, and may be about to run.
+func (s *standing) revive(runs bool, c *clock, now moment) {
+	if s.offSince != nil {
+		s.state, s.offSince = s.state.Move(c.counted(now).Sub(*s.offSince)), nil
+	}
+	s.unproven = runs
 }
 
 // rejudge forgets what counts against liveness.

@@ -10,9 +10,10 @@ import (
 // A survey is one consistent view of a probe, from which every kind of answer
 // is made after the lock has been released.
 type survey struct {
-	obstacles []error // what holds the probe back, other than checks
-	findings  []finding
-	starting  bool // readiness is waiting for the startup probe
+	obstacles   []error // what holds the probe back, other than checks
+	findings    []finding
+	withHistory bool // set beforehand
+	starting    bool // readiness is waiting for the startup probe
 }
 
 // A finding is a check as one probe sees it.
@@ -23,7 +24,9 @@ type finding struct {
 	gone      bool   // a group names it, and it is not registered
 	excluded  bool   // by the request
 	flag      string // the variable that would have it enforced, if any
-	missing   int    // passes still needed, in an outage that has seen some
+	unproven  bool   // it is back from Off, and has yet to run
+	history   []Transition
+	missing   int // passes still needed, in an outage that has seen some
 }
 
 // add appends a finding. The spare capacity of s.findings is all zero.
@@ -32,6 +35,10 @@ func (s *survey) add(e *entry, blocks bool, c *clock, now moment) {
 	f := &s.findings[len(s.findings)-1]
 	e.result(&f.Result, c, now)
 	f.blocks, f.unstarted = blocks, e.holds&Startup != 0
+	f.unproven = e.standing.unproven
+	if s.withHistory {
+		f.history = e.history.list()
+	}
 	if e.heldByFlag {
 		f.flag = e.Flag
 	}
@@ -86,6 +93,9 @@ func (r *Registry) obstaclesLocked(p, failing Probe, s *survey) (blocking Probe)
 	if blocking&Startup != 0 && !r.phase.begun {
 		s.obstacles = append(s.obstacles, ErrNotStarted)
 	}
+	if blocking&Readiness != 0 && r.phase.maintenance {
+		s.obstacles = append(s.obstacles, ErrMaintenance)
+	}
 	if blocking&Readiness != 0 && r.phase.draining {
 		s.obstacles = append(s.obstacles, ErrDraining)
 	}
@@ -132,7 +142,11 @@ func (r *Registry) surveyOne(p Probe, name string, s *survey) (found bool) {
 		if p == Readiness && r.phase.closed { // its last result will never be renewed
 			s.obstacles = append(s.obstacles, ErrClosed)
 		}
-		s.add(e, e.standing.unmet(p)&p != 0, &r.clock, now)
+		unmet := e.standing.unmet(p)
+		if e.Mode == Off { // whatever it last said, it is as if it had never run
+			unmet = (&standing{awaited: true}).unmet(p)
+		}
+		s.add(e, unmet&p != 0, &r.clock, now)
 	})
 	return found
 }
@@ -144,7 +158,7 @@ func (s *survey) status() Status {
 	status := Pass
 	for i := range s.findings {
 		switch f := &s.findings[i]; {
-		case f.excluded:
+		case f.excluded, f.Mode == Off && !f.blocks:
 		case f.blocks:
 			return Fail
 		case f.Status == Warn || f.Status == Fail:

@@ -7,7 +7,10 @@ import (
 	"github.com/health/health/internal/safetext"
 )
 
-const maxShownError = 1 << 10
+const (
+	maxShownError = 1 << 10
+	historyTime   = "2006-01-02T15:04:05.000Z"
+)
 
 // appendText writes the format of kube-apiserver's probes: a line that begins
 // with [-] holds the probe back, and one that begins with [+] does not.
@@ -24,10 +27,10 @@ func (a *answer) appendText(b []byte, status Status) []byte {
 			word = " excluded: ok"
 		case f.blocks:
 			mark, word = "[-]", " failed: "
-		case f.Status == Pass:
-			word = " ok"
 		case f.Mode == Off:
 			word = " off: "
+		case f.Status == Pass:
+			word = " ok"
 		case f.Status == Pending:
 			word = " pending: "
 		}
@@ -36,6 +39,13 @@ func (a *answer) appendText(b []byte, status Status) []byte {
 			b = a.appendDetail(b, f)
 		}
 		b = append(b, '\n')
+		for _, t := range f.history {
+			b = put(t.Time.UTC().AppendFormat(put(b, "    "), historyTime), " ", t.From.String(), " -> ", t.To.String())
+			if t.Err != nil {
+				b = put(b, ": ", a.reason(t.Err))
+			}
+			b = append(b, '\n')
+		}
 	}
 	if len(a.unmatched) > 0 {
 		b = append(a.appendUnmatched(put(b, "warn: ")), '\n')
@@ -47,7 +57,9 @@ func (a *answer) appendText(b []byte, status Status) []byte {
 	return put(b, " check passed\n")
 }
 
-func (f *finding) needsWords() bool { return !f.excluded && (f.blocks || f.Status != Pass) }
+func (f *finding) needsWords() bool {
+	return !f.excluded && (f.blocks || f.Status != Pass || f.Mode == Off)
+}
 
 // appendDetail says in one line why a check is not plainly passing and, if that
 // is tolerated, why and until when.
@@ -73,6 +85,10 @@ func (a *answer) appendDetail(b []byte, f *finding) []byte {
 		b = put(b, "failing, but only observed until ", f.flag, " is on: ")
 	case f.Mode == Observe:
 		b = put(b, "failing, but only observed until its mode is enforce: ")
+	case f.unproven:
+		b = put(b, "back from off, and about to run; it last failed: ")
+	case f.GroupOnly:
+		b = put(b, "failing, but holds back only its groups: ")
 	case a.route == "startupz":
 		b = put(b, "failing, but startup is over for good: ")
 	default:
@@ -81,10 +97,15 @@ func (a *answer) appendDetail(b []byte, f *finding) []byte {
 	if f.missing > 0 {
 		b = put(b, "recovering, ", strconv.Itoa(f.missing), " more to pass, after: ")
 	}
+	return put(b, a.reason(f.Err))
+}
+
+// reason returns an error's text, if the requester may see it.
+func (a *answer) reason(err error) string {
 	if !a.showErrors {
-		return put(b, "reason withheld")
+		return "reason withheld"
 	}
-	return put(b, safetext.Error(f.Err, maxShownError))
+	return safetext.Error(err, maxShownError)
 }
 
 func (a *answer) appendUnmatched(b []byte) []byte {

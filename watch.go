@@ -10,8 +10,8 @@ import (
 type Event struct {
 	Ready, Live, Started bool // the verdicts now
 
-	// Changed holds the checks that are new, changed status, or entered or left
-	// a grace window, each once, as they were after the change.
+	// Changed holds the checks that are new, changed status or settings, or entered
+	// or left a grace window, each once, as they were after the change.
 	Changed []Result
 
 	// Removed names the checks that were unregistered. No name is in both lists.

@@ -54,6 +54,14 @@ func (s State) InWindow() bool { return !s.Ends.IsZero() }
 // InOutage reports whether a failure has been seen and not yet made good.
 func (s State) InOutage() bool { return s.Status == Fail || s.InWindow() }
 
+// Move returns the state with its window, if one is open, ending d later.
+func (s State) Move(d time.Duration) State {
+	if s.InWindow() {
+		s.Ends = s.Ends.Add(d)
+	}
+	return s
+}
+
 // Rejudge returns the state from which liveness begins to be judged, at now.
 // Earlier failures say nothing of it, and it is owed a whole window. Readiness
 // gains nothing by that: a window that is open still ends when it would have,

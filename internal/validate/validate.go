@@ -4,6 +4,7 @@ package validate
 import (
 	"reflect"
 	"strconv"
+	"strings"
 )
 
 // IsNil reports whether v is nil, or holds a nil pointer or function.
@@ -24,4 +25,15 @@ func Of(v any) error {
 func Port(s string) bool {
 	n, err := strconv.ParseUint(s, 10, 16)
 	return err == nil && n > 0
+}
+
+// Name reports whether s can name a check, a group or a variable. It refuses "."
+// and "..", which no URL path could address.
+func Name(s string) bool {
+	if s == "" || s == "." || s == ".." || len(s) > 128 {
+		return false
+	}
+	return !strings.ContainsFunc(s, func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '-' && r != '_' && r != '.'
+	})
 }
