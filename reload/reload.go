@@ -1,0 +1,153 @@
+// Package reload steers a running registry through files, one for each variable.
+// A Kubernetes ConfigMap or downward-API volume has that form, and so has this:
+//
+//	echo observe > /etc/health/HEALTH_DB_MODE
+//	echo true > /etc/health/HEALTH_MAINTENANCE
+//
+// The files become the layer of [health.Registry.Override], which a program that
+// uses this package should not call itself. A file that is empty, or is no
+// variable of the registry's, is ignored.
+package reload
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/health/health"
+	"github.com/health/health/internal/logqueue"
+)
+
+// Config configures a [Reloader]. The zero value reads nothing.
+type Config struct {
+	// Dirs are the directories to read; a later one wins. One that does not exist
+	// is empty.
+	Dirs []string
+
+	// Interval is the pause between two readings. Zero means 2s.
+	Interval time.Duration
+}
+
+// A Reloader keeps a registry's variables as the files have them. It is also a
+// checker, which warns while they cannot be applied.
+type Reloader struct {
+	reg     *health.Registry
+	cfg     Config
+	log     logqueue.Queue
+	running atomic.Bool
+	problem atomic.Pointer[error] // nil while the files are in force
+
+	applied map[string]string // owned by Run
+}
+
+// New reads the files and applies them. Call it before the registry's Start, so
+// that a replica in maintenance is not ready for a moment after a restart. A bad
+// value is an error here, as it would be in the environment.
+func New(reg *health.Registry, cfg Config) (*Reloader, error) {
+	switch {
+	case reg == nil:
+		return nil, errors.New("reload: the registry is nil")
+	case cfg.Interval < 0:
+		return nil, errors.New("reload: Config.Interval is negative")
+	case slices.Contains(cfg.Dirs, ""):
+		return nil, errors.New("reload: Config.Dirs holds an empty path")
+	}
+	cfg.Dirs, cfg.Interval = slices.Clone(cfg.Dirs), cmp.Or(cfg.Interval, 2*time.Second)
+	r := &Reloader{reg: reg, cfg: cfg, log: logqueue.Queue{Logger: reg.Logger()}}
+	if cfg.Interval < time.Millisecond {
+		r.log.Add(slog.LevelWarn, "health duration is under a millisecond: a bare number in Go is nanoseconds", nil,
+			"field", "reload.Config.Interval", "value", cfg.Interval)
+	}
+	if err := r.apply(); err != nil {
+		return nil, fmt.Errorf("reload: %w", err)
+	}
+	return r, nil
+}
+
+// Run follows the files until ctx ends or the registry is closed, and returns the
+// context's error or [health.ErrClosed]. While a value is bad, the last good set
+// stays in force, and the registry's log says so once.
+func (r *Reloader) Run(ctx context.Context) error {
+	if r.running.Swap(true) {
+		return errors.New("reload: Run is already running")
+	}
+	defer r.running.Store(false)
+	for tick := time.Tick(r.cfg.Interval); ; {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-tick:
+		}
+		err := r.apply()
+		if r.reg.IsClosed() {
+			return health.ErrClosed
+		}
+		r.report(err)
+	}
+}
+
+// Check returns a warning while the files cannot be applied, and otherwise nil.
+func (r *Reloader) Check(context.Context) error {
+	if err := r.problem.Load(); err != nil {
+		return health.Degraded(fmt.Errorf("the last good variables stay in force: %w", *err))
+	}
+	return nil
+}
+
+// rewriteTime is ample for a shell that has emptied a file to write it.
+const rewriteTime = 20 * time.Millisecond
+
+func (r *Reloader) apply() error {
+	vars, emptied, err := r.read()
+	if emptied {
+		time.Sleep(rewriteTime)
+		vars, _, err = r.read()
+	}
+	if err != nil || r.applied != nil && maps.Equal(vars, r.applied) {
+		return err
+	}
+	if err := r.reg.Override(vars); err != nil {
+		return err
+	}
+	r.applied = vars
+	return nil
+}
+
+// read returns the variables, and whether an empty file has changed one of them.
+func (r *Reloader) read() (vars map[string]string, emptied bool, _ error) {
+	vars = map[string]string{}
+	var empty []string
+	for _, dir := range r.cfg.Dirs {
+		files, err := readDir(dir)
+		if err != nil {
+			return nil, false, err
+		}
+		for name, value := range files {
+			// The downward API writes an empty file for an annotation that is not set.
+			if isEmpty(value) {
+				empty = append(empty, name)
+			} else {
+				vars[name] = value
+			}
+		}
+	}
+	return vars, r.applied != nil && slices.ContainsFunc(empty, func(name string) bool { return vars[name] != r.applied[name] }), nil
+}
+
+func (r *Reloader) report(err error) {
+	switch before := r.problem.Load(); {
+	case err != nil:
+		if r.problem.Store(&err); before == nil || fmt.Sprint(*before) != fmt.Sprint(err) {
+			r.log.Add(slog.LevelWarn, "health variable files cannot be applied: the last good set stays", err)
+		}
+	case before != nil:
+		r.problem.Store(nil)
+		r.log.Add(slog.LevelInfo, "health variable files apply again", nil)
+	}
+}
