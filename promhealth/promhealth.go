@@ -2,6 +2,8 @@
 // registry, and runs no check. No label holds error text.
 //
 //	health_probe_passing{probe}                       1 or 0
+//	health_group_ready{group}                         1 or 0
+//	health_maintenance                                1; absent outside maintenance
 //	health_check_status{check,status}                 1 for the present status, else 0
 //	health_check_mode{check,mode}                     1 for the mode in force, else 0
 //	health_check_grace_seconds{check}
@@ -30,10 +32,12 @@ func New(reg *health.Registry) prometheus.Collector {
 		return prometheus.NewDesc("health_check_"+name, help, append([]string{"check"}, labels...), nil)
 	}
 	return &collector{
-		reg:     reg,
-		passing: prometheus.NewDesc("health_probe_passing", "Whether the probe passes.", []string{"probe"}, nil),
-		status:  perCheck("status", "1 for the check's present status.", "status"),
-		mode:    perCheck("mode", "1 for the mode in force.", "mode"),
+		reg:         reg,
+		passing:     prometheus.NewDesc("health_probe_passing", "Whether the probe passes.", []string{"probe"}, nil),
+		group:       prometheus.NewDesc("health_group_ready", "Whether the group is ready.", []string{"group"}, nil),
+		maintenance: prometheus.NewDesc("health_maintenance", "Present while the replica is in maintenance.", nil, nil),
+		status:      perCheck("status", "1 for the check's present status.", "status"),
+		mode:        perCheck("mode", "1 for the mode in force.", "mode"),
 		figures: []figure{
 			{perCheck("grace_seconds", "Length of the grace window."), prometheus.GaugeValue,
 				func(r *health.Result) float64 { return r.Grace.Seconds() }},
@@ -52,6 +56,7 @@ func New(reg *health.Registry) prometheus.Collector {
 type collector struct {
 	reg                   *health.Registry
 	passing, status, mode *prometheus.Desc
+	group, maintenance    *prometheus.Desc
 	figures               []figure
 }
 
@@ -67,6 +72,8 @@ func (c *collector) Describe(ch chan<- *prometheus.Desc) {
 		ch <- prometheus.NewInvalidDesc(errors.New("promhealth: the registry is nil"))
 	}
 	ch <- c.passing
+	ch <- c.group
+	ch <- c.maintenance
 	ch <- c.status
 	ch <- c.mode
 	for _, f := range c.figures {
@@ -85,6 +92,12 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	flag(c.passing, c.reg.IsReady(), health.Readiness.String())
 	flag(c.passing, c.reg.IsLive(), health.Liveness.String())
 	flag(c.passing, c.reg.IsStarted(), health.Startup.String())
+	for _, group := range c.reg.Groups() {
+		flag(c.group, group.IsReady(), group.Name())
+	}
+	if c.reg.InMaintenance() {
+		flag(c.maintenance, true)
+	}
 	for _, res := range c.reg.Report(health.Readiness | health.Liveness | health.Startup).Checks {
 		for status := range health.Fail + 1 {
 			flag(c.status, status == res.Status, res.Name, status.String())

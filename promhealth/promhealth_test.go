@@ -83,6 +83,22 @@ func TestMetricsArePinnedAndAScrapeRunsNoCheck(t *testing.T) {
 	})
 }
 
+func TestGroupsAndMaintenanceShow(t *testing.T) {
+	reg := healthtest.New(t, health.Check{Name: "primary", Checker: new(health.Gate), GroupOnly: true})
+	for name, checks := range map[string][]string{"reads": nil, "writes": {"primary"}} {
+		_, err := reg.Group(name, checks...)
+		require.NoError(t, err)
+	}
+	assert.Contains(t, scrape(reg), "health_group_ready{group=\"reads\"} 1\nhealth_group_ready{group=\"writes\"} 0\n")
+	assert.Contains(t, scrape(reg), `health_check_status{check="primary",status="fail"} 1`)
+
+	require.NoError(t, reg.Override(map[string]string{"HEALTH_MAINTENANCE": "on"}))
+	assert.Contains(t, scrape(reg), "\nhealth_maintenance 1\n")
+	assert.Contains(t, scrape(reg), `health_group_ready{group="reads"} 0`)
+	require.NoError(t, reg.Override(nil))
+	assert.NotContains(t, scrape(reg), "health_maintenance")
+}
+
 func TestAlertsUseOnlyMetricsThatExist(t *testing.T) {
 	used := regexp.MustCompile(`health_\w+`).FindAllString(read(t, "alerts.yml"), -1)
 	require.NotEmpty(t, used)

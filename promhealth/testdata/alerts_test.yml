@@ -50,3 +50,37 @@ tests:
           - exp_labels: {severity: warning, instance: a, check: flaps}
             exp_annotations: {summary: 'Check flaps on a has changed status 6 times in 15 minutes.'}
       - {alertname: HealthCheckFlapping, eval_time: 25m}
+
+  - name: failed while enforced
+    interval: 1m
+    input_series:
+      - {series: 'health_check_status{instance="a",check="db",status="fail"}', values: 0 1+0x4 0+0x4}
+      - {series: 'health_check_mode{instance="a",check="db",mode="enforce"}', values: 1+0x10}
+      - {series: 'health_check_status{instance="a",check="booting",status="fail"}', values: 1 1 0+0x8}
+      - {series: 'health_check_mode{instance="a",check="booting",mode="enforce"}', values: 1+0x10}
+      - {series: 'health_check_status{instance="a",check="backed-out",status="fail"}', values: 1+0x10}
+      - {series: 'health_check_mode{instance="a",check="backed-out",mode="enforce"}', values: 1 1 0+0x8}
+    alert_rule_test:
+      - {alertname: HealthCheckFailed, eval_time: 2m}
+      - alertname: HealthCheckFailed
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, check: db, status: fail}
+            exp_annotations: {summary: 'Check db on a has failed, and is enforced.'}
+      - {alertname: HealthCheckFailed, eval_time: 6m}
+
+  - name: a warning that lasts
+    interval: 1m
+    input_series:
+      - {series: 'health_check_status{instance="a",check="shared",status="warn"}', values: 0 1+0x9}
+      - {series: 'health_check_mode{instance="a",check="shared",mode="off"}', values: 0+0x10}
+      - {series: 'health_check_status{instance="a",check="blip",status="warn"}', values: 0 1 1 0 1+0x6}
+      - {series: 'health_check_status{instance="a",check="switched-off",status="warn"}', values: 1+0x10}
+      - {series: 'health_check_mode{instance="a",check="switched-off",mode="off"}', values: 1+0x10}
+    alert_rule_test:
+      - {alertname: HealthWarningLasts, eval_time: 5m}
+      - alertname: HealthWarningLasts
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, check: shared, status: warn}
+            exp_annotations: {summary: 'Check shared on a has been warning for five minutes.'}
