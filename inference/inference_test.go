@@ -251,3 +251,13 @@ func BenchmarkOneModelsProbe(b *testing.B) {
 		})
 	}
 }
+
+func TestMaintenanceReachesAModelsProbe(t *testing.T) {
+	iris := inference.Model{Name: "iris"}
+	s, reg := start(t, inference.Config{Models: []inference.Model{iris}})
+	require.NoError(t, s.Loaded(iris))
+	require.NoError(t, reg.Override(map[string]string{"HEALTH_MAINTENANCE": "on"}))
+	assert.False(t, s.ModelReady(iris))
+	require.NoError(t, reg.Override(nil))
+	assert.True(t, s.ModelReady(iris))
+}

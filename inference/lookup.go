@@ -9,8 +9,11 @@ import "github.com/health/health"
 // For ServerLive and ServerReady, use the registry's IsLive and IsReady.
 func (s *Server) ModelReady(id Model) bool { return s.wantsTraffic(s.lookUp(id)) }
 
-// wantsTraffic takes a drain into account, for a balancer that probes one model.
-func (s *Server) wantsTraffic(found lookup) bool { return found.ready && !s.reg.IsDraining() }
+// wantsTraffic takes a drain and maintenance into account, for a balancer that
+// probes one model.
+func (s *Server) wantsTraffic(found lookup) bool {
+	return found.ready && !s.reg.IsDraining() && !s.reg.InMaintenance()
+}
 
 type lookup struct {
 	Model
