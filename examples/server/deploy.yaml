@@ -18,6 +18,10 @@
 # Restarts
 #   Startup may take 60 x 1s. Liveness does not depend on etcd, and restarts
 #   the container after 3 failures x 10s.
+#
+# On call (docs/runbook.md)
+#   The ConfigMap steers every pod, and the annotation health-maintenance one.
+#   Both reach the server as files, which change while it runs.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -36,7 +40,13 @@ spec:
       containers:
         - name: server
           image: server:dev
-          args: ["-http=:8080", "-grpc=:9090"] # add -etcd=etcd:2379 to check etcd
+          args: # add -etcd=etcd:2379 to check etcd
+            - -http=:8080
+            - -grpc=:9090
+            - -vars=/etc/health/fleet,/etc/health/pod
+          volumeMounts: # never with subPath, which is not updated
+            - {name: fleet, mountPath: /etc/health/fleet, readOnly: true}
+            - {name: pod, mountPath: /etc/health/pod, readOnly: true}
           env:
             - name: ERROR_TOKEN
               valueFrom:
@@ -65,6 +75,20 @@ spec:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
             seccompProfile: {type: RuntimeDefault}
+      volumes:
+        - name: fleet
+          configMap: {name: server-health, optional: true}
+        - name: pod
+          downwardAPI:
+            items:
+              - path: HEALTH_MAINTENANCE
+                fieldRef: {fieldPath: "metadata.annotations['health-maintenance']"}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: server-health
+data: {} # such as HEALTH_ETCD_MODE: observe
 ---
 apiVersion: v1
 kind: Service

@@ -1,18 +1,23 @@
 // Server is a service to copy: probes, metrics, gRPC health, an application
 // route, and a shutdown that drops no request. It needs nothing else to run.
 //
-//	go run ./examples/server -http 127.0.0.1:8080 -grpc 127.0.0.1:9090 [-etcd 127.0.0.1:2379]
+//	go run ./examples/server -http 127.0.0.1:8080 -grpc 127.0.0.1:9090 [-etcd 127.0.0.1:2379] [-vars DIR]
+//
+// With -vars, "echo true > DIR/HEALTH_MAINTENANCE" takes it out of service, and
+// "echo observe > DIR/HEALTH_ETCD_MODE" stops it enforcing that check.
 //
 // If ERROR_TOKEN is set, a request with "Authorization: Bearer <token>" sees the
 // checks' error text. Its timings agree with deploy.yaml and the Dockerfile.
 package main
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
 	"net"
+	"net/http"
 	"os"
 	"os/signal"
 	"strings"
@@ -24,7 +29,8 @@ import (
 
 type options struct {
 	httpAddr, grpcAddr string
-	etcd               []string
+	etcd, vars         []string
+	trace              bool
 	token              string
 }
 
@@ -41,6 +47,8 @@ func run(args []string) error {
 	flags.StringVar(&opts.httpAddr, "http", "127.0.0.1:8080", "`host:port` for HTTP")
 	flags.StringVar(&opts.grpcAddr, "grpc", "127.0.0.1:9090", "`host:port` for gRPC")
 	etcd := flags.String("etcd", "", "etcd `endpoints` to check, separated by commas")
+	vars := flags.String("vars", "", "`directories` with one file for each variable, separated by commas; a later one wins")
+	flags.BoolVar(&opts.trace, "trace", false, "log every attempt of every check")
 	healthcheck := flags.Bool("healthcheck", false, "probe the server at -http, and exit with 0 if it is ready, else 1")
 	if err := flags.Parse(args); err != nil {
 		return err
@@ -49,9 +57,14 @@ func run(args []string) error {
 		return fmt.Errorf("unexpected argument %q", flags.Arg(0))
 	}
 	if *healthcheck {
-		return probe(opts.httpAddr)
+		return probe(opts.httpAddr, opts.token)
 	}
 	opts.etcd = strings.Fields(strings.ReplaceAll(*etcd, ",", " "))
+	for dir := range strings.SplitSeq(*vars, ",") {
+		if dir = strings.TrimSpace(dir); dir != "" {
+			opts.vars = append(opts.vars, dir)
+		}
+	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	defer stop()
@@ -63,7 +76,9 @@ func run(args []string) error {
 	return serve(ctx, opts)
 }
 
-func probe(addr string) error {
+// probe returns the lines of the answer that hold the server back. Docker keeps
+// them, for "docker inspect".
+func probe(addr, token string) error {
 	host, port, err := net.SplitHostPort(addr)
 	if err != nil {
 		return err
@@ -73,5 +88,22 @@ func probe(addr string) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
-	return httpprobe.New("http://"+net.JoinHostPort(host, port)+"/readyz", httpprobe.Config{}).Check(ctx)
+	return httpprobe.New("http://"+net.JoinHostPort(host, port)+"/readyz", httpprobe.Config{
+		Header:   http.Header{"Authorization": {"Bearer " + token}},
+		Statuses: []int{http.StatusOK, http.StatusServiceUnavailable},
+		Judge:    whyUnready,
+	}).Check(ctx)
+}
+
+func whyUnready(resp *http.Response) error {
+	if resp.StatusCode == http.StatusOK {
+		return nil
+	}
+	why := "not ready"
+	for lines := bufio.NewScanner(resp.Body); lines.Scan(); {
+		if strings.HasPrefix(lines.Text(), "[-]") {
+			why += "\n" + lines.Text()
+		}
+	}
+	return errors.New(why)
 }

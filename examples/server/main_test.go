@@ -124,6 +124,36 @@ func TestFollowsEtcdAndShowsWhyOnlyWithTheToken(t *testing.T) {
 	}
 }
 
+func TestTheRunbook(t *testing.T) {
+	t.Parallel()
+	cluster, addr, fleet, pod := lab.ClusterFor(t, lab.Options{}), lab.Addr(t), t.TempDir(), t.TempDir()
+	url := "http://" + addr
+	server := lab.Run(t, program("-http", addr, "-grpc", lab.Addr(t), "-etcd", cluster.Endpoints()[0], "-vars", fleet+", "+pod, "-trace"))
+	healthcheck := func() string {
+		out, _ := program("-healthcheck", "-http", addr).CombinedOutput()
+		return string(out)
+	}
+	lab.Await(t, "ready for writes", lab.Answers(url+"/ready/writes", 200))
+	cluster.Stop(0)
+	lab.Await(t, "unready", lab.Answers(url+"/readyz", 503))
+	assert.Contains(t, healthcheck(), "\n[-]etcd failed: etcd")
+
+	require.NoError(t, os.WriteFile(fleet+"/HEALTH_ETCD_MODE", []byte("observe\n"), 0o600))
+	lab.Await(t, "it is only observed", lab.Answers(url+"/readyz", 200))
+	require.NoError(t, cluster.Start(0))
+	lab.Await(t, "the outage is history", func() bool {
+		_, body := lab.Get(url + "/readyz/etcd?history")
+		return strings.Contains(body, "pass -> fail") && strings.HasPrefix(body, "[+]etcd ok")
+	})
+
+	require.NoError(t, os.WriteFile(pod+"/HEALTH_MAINTENANCE", []byte("true"), 0o600))
+	lab.Await(t, "it is out", lab.Answers(url+"/ready/writes", 503))
+	assert.Contains(t, healthcheck(), "\n[-]life cycle failed: registry in maintenance\n")
+	require.NoError(t, os.WriteFile(pod+"/HEALTH_MAINTENANCE", nil, 0o600))
+	lab.Await(t, "it is back", lab.Answers(url+"/ready/writes", 200))
+	assert.Contains(t, server.Output.String(), "INFO attempt check=etcd")
+}
+
 func TestTheManifestAgreesWithTheCode(t *testing.T) {
 	type probe struct {
 		Period   int                   `yaml:"periodSeconds"`

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"crypto/subtle"
 	"errors"
 	"io"
 	"log/slog"
@@ -26,17 +25,13 @@ import (
 )
 
 // deploy.yaml explains these.
-const etcdGrace = 30 * time.Second
-
 var drainConfig = drain.Config{Delay: 5 * time.Second, Quiet: 2 * time.Second, Timeout: 25 * time.Second}
 
 // serve runs the service until ctx ends, and then drains it.
 func serve(ctx context.Context, opts options) error {
-	reg := health.New(health.Config{ShowErrors: func(req *http.Request) bool {
-		given := req.Header.Get("Authorization")
-		return opts.token != "" && subtle.ConstantTimeCompare([]byte(given), []byte("Bearer "+opts.token)) == 1
-	}})
+	reg := newRegistry(opts)
 	defer reg.Close()
+	mux := routes(reg)
 	if len(opts.etcd) > 0 {
 		// The registry logs an outage once; the client would log each failed read.
 		client, err := clientv3.New(kvstore.Tune(clientv3.Config{Endpoints: opts.etcd, Logger: zap.NewNop()}))
@@ -44,16 +39,21 @@ func serve(ctx context.Context, opts options) error {
 			return err
 		}
 		defer client.Close()
-		if err := reg.Register(health.Check{Name: "etcd", Checker: kvstore.New(client, kvstore.Config{}), Grace: etcdGrace}); err != nil {
+		if err := checkEtcd(reg, mux, client); err != nil {
 			return err
 		}
+	}
+	following, stopFollowing := context.WithCancel(context.Background()) // during the drain too
+	defer stopFollowing()
+	if err := followFiles(following, reg, opts.vars); err != nil {
+		return err
 	}
 
 	drainer, err := drain.New(reg, drainConfig)
 	if err != nil {
 		return err
 	}
-	httpServer := &http.Server{Handler: drainer.Wrap(routes(reg)), ReadHeaderTimeout: 10 * time.Second}
+	httpServer := &http.Server{Handler: drainer.Wrap(mux), ReadHeaderTimeout: 10 * time.Second}
 	grpcServer, err := newGRPCServer(reg, drainer)
 	if err != nil {
 		return err
@@ -81,7 +81,7 @@ func serve(ctx context.Context, opts options) error {
 	return errors.Join(err, drainer.Shutdown(httpServer, grpchealth.Stopper(grpcServer)))
 }
 
-func routes(reg *health.Registry) http.Handler {
+func routes(reg *health.Registry) *http.ServeMux {
 	metrics := prometheus.NewRegistry()
 	metrics.MustRegister(promhealth.New(reg), collectors.NewGoCollector())
 
