@@ -1,36 +1,11 @@
 package health
 
 import (
-	"context"
-	"time"
 	"weak"
 )
 
 // This file is the registry's side of a Heartbeat: telling it which time does
 // not count, and hearing of its Abort.
-
-// A link leads back to an entry from outside the registry. It is also the
-// context that the entry's calls descend from, so that a Heartbeat finds it even
-// through a checker that wraps it.
-type link struct {
-	reg   *Registry
-	entry *entry
-}
-
-type linkKey struct{}
-
-var _ context.Context = (*link)(nil)
-
-func (*link) Deadline() (time.Time, bool) { return time.Time{}, false }
-func (*link) Done() <-chan struct{}       { return nil }
-func (*link) Err() error                  { return nil }
-
-func (l *link) Value(key any) any {
-	if key == (linkKey{}) {
-		return l
-	}
-	return nil
-}
 
 // loops are the heartbeats that each entry has been seen to read. They are held
 // weakly, because a checker may read others from one day to the next.

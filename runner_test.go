@@ -310,3 +310,17 @@ func TestABrokenErrorIsAnOrdinaryFailure(t *testing.T) {
 		})
 	}
 }
+
+func TestACheckerCanFindItsRegistry(t *testing.T) {
+	found := make(chan string, 1)
+	var r *rig
+	r = newRig(t, health.Config{Env: vars{"HEALTH_DB_INTERVAL": "1h"}}, health.Check{Name: "db", Checker: health.CheckerFunc(func(ctx context.Context) error {
+		reg, check := health.FromContext(context.WithoutCancel(ctx))
+		found <- fmt.Sprint(reg == r.Registry, " ", check.Name, " ", check.Interval)
+		return nil
+	})})
+	r.Start()
+	assert.Equal(t, "true db 1h0m0s", <-found)
+	reg, _ := health.FromContext(t.Context())
+	assert.Nil(t, reg)
+}
