@@ -17,103 +17,143 @@ import (
 // This file decides when peers are asked.
 
 const (
-	sampleSize = 8
-	roundGap   = time.Second      // between rounds, in an outage
 	surveyGap  = 30 * time.Second // between surveys that go well
 	requestGap = 10 * time.Second // of rest for each request of a survey
 	maxAskTime = 2 * time.Second
 )
 
 // investigate holds a round if one is due, and returns the finding.
-func (c *Checker) investigate(ctx context.Context, o *outage) finding {
-	c.withTurn(func(now time.Time) bool {
-		if o.settled(c.cfg.SettleAfter, now) || now.Before(c.nextRound) {
-			return false
+func (f *Fleet) investigate(ctx context.Context, o *outage) finding {
+	var size int
+	f.withTurn(func(now time.Time) bool {
+		if !o.settled {
+			size = f.pace.take(now)
 		}
-		c.nextRound = now.Add(roundGap)
-		return true
+		return size > 0
 	}, func() {
 		limited, cancel := askTime(ctx)
 		defer cancel()
-		c.roster.refresh(limited)
-		answers := c.askAll(limited, c.roster.sample())
+		f.roster.refresh(limited)
+		sent := time.Now()
+		answers := f.askAll(limited, f.roster.sample(size))
 		if usercode.Ended(ctx) != nil {
 			return // we were cancelled or frozen: the silence is not the peers'
 		}
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		o.judge(o.count(answers), c.met, c.cfg.MinPassing, time.Now())
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.noteContactLocked(answers)
+		f.judgeLocked(answers, len(f.roster.sample(wideSample)), sent)
 	})
-	c.mu.Lock()
-	defer c.mu.Unlock()
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	return o.finding
+}
+
+// troubledLocked returns the guards that have a finding to make.
+func (f *Fleet) troubledLocked(now time.Time) (troubled []*guard) {
+	for _, g := range f.guards {
+		if g.outage != nil && !g.outage.settled && g.runsLocked(now) {
+			troubled = append(troubled, g)
+		}
+	}
+	return troubled
+}
+
+// judgeLocked gives a round's answers to each of those. available peers could
+// have been asked.
+func (f *Fleet) judgeLocked(answers []answer, available int, sent time.Time) {
+	answers = slices.DeleteFunc(answers, func(a answer) bool { return a.self })
+	whole := len(answers) >= min(available, wideSample-1) // one may have been ourselves
+	f.pace.wide = 0
+	for _, g := range f.troubledLocked(sent) {
+		var all, first tally
+		for i, a := range answers {
+			r, has := a.about(g.name, g == f.guards[0])
+			if all.add(a, r, has, g.outage, sent.Add(-g.shelfLifeLocked())); i < firstSample {
+				first = all
+			}
+		}
+		g.outage.judge(all, whole, f.contact, &f.cfg, time.Now())
+		if first.wantsMore(f.cfg.MinPassing, sent.Sub(g.outage.began) < g.beat) {
+			f.pace.wide = available
+		}
+	}
+}
+
+func (f *Fleet) noteContactLocked(answers []answer) {
+	if slices.ContainsFunc(answers, answer.fromPeer) {
+		f.contact, f.trouble = contact{met: true}, nil
+	} else if f.contact.lostSince.IsZero() {
+		f.contact.lostSince = time.Now()
+	}
 }
 
 // survey makes sure, now and then, that some peer could be asked in an outage.
 // It returns why none can.
-func (c *Checker) survey(ctx context.Context) error {
-	c.withTurn(func(now time.Time) bool { return !now.Before(c.nextSurvey) }, func() {
+func (f *Fleet) survey(ctx context.Context) error {
+	f.withTurn(func(now time.Time) bool { return !now.Before(f.nextSurvey) }, func() {
 		limited, cancel := askTime(ctx)
 		defer cancel()
-		c.roster.refresh(limited)
-		answers := c.findAnyPeer(limited)
+		f.roster.refresh(limited)
+		answers := f.findAnyPeer(limited)
 		if usercode.Ended(ctx) != nil {
 			return
 		}
 
 		trouble, gap := error(nil), surveyGap
 		if !slices.ContainsFunc(answers, answer.fromPeer) {
-			trouble, gap = c.explainIsolation(answers), requestGap
+			trouble, gap = f.explainIsolation(answers), requestGap
 		}
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.trouble, c.nextSurvey = trouble, time.Now().Add(max(gap, time.Duration(len(answers))*requestGap))
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.noteContactLocked(answers)
+		f.trouble, f.nextSurvey = trouble, time.Now().Add(max(gap, time.Duration(len(answers))*requestGap))
 	})
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.trouble
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.trouble
 }
 
 // findAnyPeer asks one peer, and the rest of the sample only if that one fails.
-func (c *Checker) findAnyPeer(ctx context.Context) (answers []answer) {
+func (f *Fleet) findAnyPeer(ctx context.Context) (answers []answer) {
 	half, cancel := context.WithTimeout(ctx, budget.Left(ctx)/2)
 	defer cancel()
-	for sample := c.roster.sample(); len(sample) > 0; sample = sample[1:] {
-		a := c.askAll(half, sample[:1])[0]
+	for sample := f.roster.sample(firstSample); len(sample) > 0; sample = sample[1:] {
+		a := f.askAll(half, sample[:1])[0]
 		switch answers = append(answers, a); {
 		case a.fromPeer():
 			return answers
 		case !a.self:
-			return append(answers, c.askAll(ctx, sample[1:])...)
+			return append(answers, f.askAll(ctx, sample[1:])...)
 		}
 	}
 	return answers
 }
 
-func (c *Checker) explainIsolation(answers []answer) error {
+func (f *Fleet) explainIsolation(answers []answer) error {
 	const lead = "witness: no peer can be reached or gives a usable answer, so an outage could not be judged"
 	for _, a := range answers {
 		if !a.self {
 			return fmt.Errorf("%s: %s: %w", lead, httpcall.Redact(a.url), a.err)
 		}
 	}
-	return fmt.Errorf("%s: %w", lead, cmp.Or(c.roster.err, errors.New("no other replica is listed")))
+	return fmt.Errorf("%s: %w", lead, cmp.Or(f.roster.err, errors.New("no other replica is listed")))
 }
 
 // withTurn runs ask, without the lock, if nobody else is asking and due, which
 // runs under the lock, agrees.
-func (c *Checker) withTurn(due func(now time.Time) bool, ask func()) {
-	c.mu.Lock()
-	if c.asking || !due(time.Now()) {
-		c.mu.Unlock()
+func (f *Fleet) withTurn(due func(now time.Time) bool, ask func()) {
+	f.mu.Lock()
+	if f.asking || !due(time.Now()) {
+		f.mu.Unlock()
 		return
 	}
-	c.asking = true
-	c.mu.Unlock()
+	f.asking = true
+	f.mu.Unlock()
 	defer func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.asking = false
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.asking = false
 	}()
 	ask()
 }
@@ -123,11 +163,11 @@ func askTime(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(ctx, min(budget.Left(ctx)*4/5, maxAskTime))
 }
 
-func (c *Checker) askAll(ctx context.Context, urls []string) []answer {
+func (f *Fleet) askAll(ctx context.Context, urls []string) []answer {
 	answers := make([]answer, len(urls))
 	var wg sync.WaitGroup
 	for i, url := range urls {
-		wg.Go(func() { answers[i] = c.ask(ctx, url) })
+		wg.Go(func() { answers[i] = f.ask(ctx, url) })
 	}
 	wg.Wait()
 
@@ -137,11 +177,6 @@ func (c *Checker) askAll(ctx context.Context, urls []string) []answer {
 			a.err = errors.New("the same replica under another address")
 		}
 	}
-	c.roster.learn(answers)
-	if slices.ContainsFunc(answers, answer.fromPeer) {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.met, c.trouble = true, nil
-	}
+	f.roster.learn(answers)
 	return answers
 }

@@ -75,9 +75,9 @@ func (d *dns) lookupSRV(ctx context.Context) ([]string, error) {
 	for i, srv := range records {
 		targets[i] = net.JoinHostPort(srv.Target, strconv.Itoa(int(srv.Port)))
 	}
-	// Each target costs a look-up of its own, so resolve only a stable few.
+	// Each target costs a look-up of its own, so resolve only a stable sample.
 	chosen := shortlist(d.key, targets)
-	chosen = chosen[:min(len(chosen), 2*sampleSize)]
+	chosen = chosen[:min(len(chosen), wideSample+1)]
 	found, errs := make([][]string, len(chosen)), make([]error, len(chosen))
 	var wg sync.WaitGroup
 	for i, target := range chosen {

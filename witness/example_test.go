@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"time"
 
 	"github.com/health/health"
 	"github.com/health/health/witness"
@@ -18,21 +19,36 @@ func Example() {
 	server := httptest.NewServer(mux)
 	defer server.Close()
 
-	cfg := witness.Config{Name: "router", Peers: witness.Static(server.URL+"/a", server.URL+"/b")}
-	a, b := witness.New(&etcd, cfg), witness.New(&etcd, cfg)
-	mux.Handle("/a", a)
-	mux.Handle("/b", b)
+	var replicas []*health.Registry
+	for _, path := range []string{"/a", "/b"} {
+		reg := health.New(health.Config{})
+		fleet, err := witness.NewFleet(reg, witness.Config{Name: "router", Peers: witness.Static(server.URL+"/a", server.URL+"/b")})
+		if err == nil {
+			mux.Handle(path, fleet)
+			err = reg.Register(health.Check{Name: "etcd", Checker: fleet.Guard("etcd", &etcd), Interval: 10 * time.Millisecond})
+		}
+		if err != nil {
+			fmt.Println(err)
+			return
+		}
+		reg.Start()
+		_ = reg.WaitReady(context.Background())
+		replicas = append(replicas, reg)
+	}
 
-	// A registry would make these calls.
-	ctx := context.Background()
-	fmt.Println(a.Check(ctx), b.Check(ctx))
 	etcd.Shut(errors.New("no quorum"))
-	_ = a.Check(ctx)
-	err := b.Check(ctx)
-	fmt.Println(err)
-	fmt.Println("still serving:", health.IsDegraded(err))
+	for _, reg := range replicas {
+		var res health.Result
+		for !errors.Is(res.Err, witness.ErrSharedOutage) {
+			_ = reg.Refresh(context.Background())
+			res, _ = reg.Result("etcd")
+		}
+		fmt.Println(reg.IsReady(), res.Err)
+	}
+	for _, reg := range replicas {
+		reg.Close()
+	}
 	// Output:
-	// <nil> <nil>
-	// shared outage: 0 of 1 peers pass: no quorum
-	// still serving: true
+	// true shared outage: 0 of 1 peers pass: no quorum
+	// true shared outage: 0 of 1 peers pass: no quorum
 }

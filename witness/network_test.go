@@ -134,3 +134,16 @@ func attempt(c health.Checker) error {
 	defer cancel()
 	return c.Check(ctx)
 }
+
+func request(url string) *http.Request { return httptest.NewRequest(http.MethodGet, url, nil) }
+
+func mostWithin(span time.Duration, times []time.Time) (most int) {
+	first := 0
+	for last := range times {
+		for times[last].Sub(times[first]) >= span {
+			first++
+		}
+		most = max(most, last-first+1)
+	}
+	return most
+}

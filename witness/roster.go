@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	shortlistSize = 64              // peers remembered, however many there are
+	shortlistSize = 96              // peers remembered, however many there are
 	lookupGap     = 5 * time.Second // between look-ups, while every peer answers
 )
 
@@ -57,7 +57,7 @@ func (r *roster) refresh(ctx context.Context) {
 		}
 	}
 	r.shortlist, r.err = fresh, nil
-	if len(r.sample()) > 0 {
+	if len(r.sample(1)) > 0 {
 		r.nextLookup = time.Now().Add(lookupGap)
 	}
 }
@@ -85,10 +85,10 @@ func indexOf(list []candidate, url string) int {
 
 // sample returns the best-ranked peers that have not let us down, and if those
 // are too few, the ones that did so longest ago.
-func (r *roster) sample() []string {
+func (r *roster) sample(size int) []string {
 	others := slices.DeleteFunc(slices.Clone(r.shortlist), func(c candidate) bool { return c.self })
 	slices.SortStableFunc(others, func(a, b candidate) int { return cmp.Compare(a.missed, b.missed) })
-	urls := make([]string, min(len(others), sampleSize))
+	urls := make([]string, min(len(others), size))
 	for i := range urls {
 		urls[i] = others[i].url
 	}
@@ -100,7 +100,7 @@ func (r *roster) learn(answers []answer) {
 	for _, a := range answers {
 		c := &r.shortlist[indexOf(r.shortlist, a.url)]
 		c.self, c.missed = a.self, 0
-		if a.err != nil || !a.everPassed {
+		if a.err != nil || !a.everPassed && !a.unable {
 			c.missed = r.rounds
 			r.nextLookup = time.Time{} // the list may be out of date
 		}

@@ -1,6 +1,7 @@
 package witness
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"crypto/subtle"
@@ -25,6 +26,9 @@ const (
 	wireVersion = 1
 	maxReplyLen = 4 << 10
 	maxNameLen  = 128
+
+	entryOverhead = 75   // the most that a check takes in a reply, beside its name
+	maxEntriesLen = 3000 // which leaves room for the rest
 )
 
 // A reply holds no error text and no wall-clock time, so it leaks nothing and
@@ -33,13 +37,44 @@ type reply struct {
 	Version    int    `json:"version"`
 	Name       string `json:"name"`
 	ID         string `json:"id"`
+	wireResult        // of all the checks together
+
+	Able   *bool                 `json:"able,omitempty"`
+	Checks map[string]wireResult `json:"checks,omitzero"`
+}
+
+type wireResult struct {
 	Result     string `json:"result"` // "pass", "fail" or "none"
 	Age        *int64 `json:"ageNanos"`
 	EverPassed bool   `json:"everPassed"`
 }
 
-// ServeHTTP tells a peer the inner checker's latest result. It never runs it.
-func (c *Checker) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+func (r result) encode(now time.Time) wireResult {
+	w := wireResult{Result: "none", Age: new(int64), EverPassed: r.everPassed}
+	if !r.began.IsZero() {
+		w.Result, *w.Age = "fail", int64(now.Sub(r.began))
+	}
+	if r.ok {
+		w.Result = "pass"
+	}
+	return w
+}
+
+func (w wireResult) malformed() bool {
+	return w.Age == nil || *w.Age < 0 || w.Result != "pass" && w.Result != "fail" && w.Result != "none"
+}
+
+// decode gives a result that began, on our clock, no later than it really did.
+func (w wireResult) decode(sent time.Time) result {
+	if w.Result == "none" {
+		return result{}
+	}
+	return result{began: sent.Add(-time.Duration(*w.Age)), ok: w.Result == "pass", everPassed: w.EverPassed}
+}
+
+// ServeHTTP tells a peer each inner checker's latest result, and whether this
+// replica can take traffic. It runs no checker.
+func (f *Fleet) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	probemark.Mark(req)
 	w.Header().Set("Cache-Control", "no-store")
 	if req.Method != http.MethodGet && req.Method != http.MethodHead {
@@ -47,25 +82,55 @@ func (c *Checker) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		http.Error(w, "method not allowed: use GET", http.StatusMethodNotAllowed)
 		return
 	}
-	if c.cfg.Token != "" && !equalSecrets(req.Header.Get("Authorization"), "Bearer "+c.cfg.Token) {
+	if f.cfg.Token != "" && !equalSecrets(req.Header.Get("Authorization"), "Bearer "+f.cfg.Token) {
 		w.Header().Set("WWW-Authenticate", "Bearer")
 		http.Error(w, "the witness token is missing or wrong", http.StatusUnauthorized)
 		return
 	}
-	c.mu.Lock()
-	last := c.last
-	c.mu.Unlock()
-
-	r := reply{Version: wireVersion, Name: c.cfg.Name, ID: c.id, Result: "none", Age: new(int64), EverPassed: last.everPassed}
-	if !last.began.IsZero() {
-		r.Result, *r.Age = "fail", int64(time.Since(last.began))
-	}
-	if last.ok {
-		r.Result = "pass"
-	}
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	_ = json.NewEncoder(w).Encode(r) // a peer that hangs up just lacks our vote
+	_ = json.NewEncoder(w).Encode(f.reply()) // a peer that hangs up just lacks our vote
+}
+
+func (f *Fleet) reply() reply {
+	f.mu.Lock()
+	reg, now := f.reg, time.Now()
+	r := reply{Version: wireVersion, Name: f.cfg.Name, ID: f.id, wireResult: f.overallLocked(now).encode(now)}
+	if !f.single {
+		r.Checks = make(map[string]wireResult, len(f.guards))
+		for _, g := range f.guards {
+			r.Checks[g.name] = g.last.encode(now)
+		}
+	}
+	f.mu.Unlock()
+	if reg != nil {
+		r.Able = new(bool)
+		*r.Able = able(reg)
+	}
+	return r
+}
+
+// overallLocked returns the one result for a peer that knows only one. Of the
+// guards that run, it is the one that is least likely to make that peer leave.
+func (f *Fleet) overallLocked(now time.Time) (worst result) {
+	rank := func(r result) int {
+		switch {
+		case r.ok:
+			return 0
+		case !r.everPassed:
+			return 1
+		}
+		return 2
+	}
+	for _, g := range f.guards {
+		if !f.single && !g.runsLocked(now) {
+			continue
+		}
+		if order := cmp.Or(rank(g.last)-rank(worst), worst.began.Compare(g.last.began)); order > 0 || worst.began.IsZero() {
+			worst = g.last
+		}
+	}
+	return worst
 }
 
 // equalSecrets compares hashes, so that not even the length shows in the time.
@@ -80,33 +145,49 @@ type answer struct {
 	err          error // why it is no vote
 	silent, self bool
 	id           string
-	result       // began is on our clock, and no later than the truth
+	unable       bool              // it says that it cannot take traffic
+	result                         // of all its checks together
+	checks       map[string]result // nil if it has one witness for each
+}
+
+// about returns the peer's result for a guard of ours, if it has one.
+func (a answer) about(name string, first bool) (r result, has bool) {
+	if a.checks == nil || name == "" {
+		return a.result, first
+	}
+	r, has = a.checks[name]
+	return r, has
 }
 
 func (a answer) fromPeer() bool { return a.err == nil && !a.self }
 
-func (c *Checker) ask(ctx context.Context, url string) answer {
+func (f *Fleet) ask(ctx context.Context, url string) answer {
 	var header http.Header
-	if c.cfg.Token != "" {
-		header = http.Header{"Authorization": {"Bearer " + c.cfg.Token}}
+	if f.cfg.Token != "" {
+		header = http.Header{"Authorization": {"Bearer " + f.cfg.Token}}
 	}
 	sent := time.Now()
-	status, body, err := c.client.Get(ctx, url, header, maxReplyLen+1)
+	status, body, err := f.client.Get(ctx, url, header, maxReplyLen+1)
 	if err != nil {
 		return answer{url: url, err: err, silent: status == 0 && isSilence(err)}
 	}
-	r, err := c.parse(status, body)
+	r, err := f.parse(status, body)
 	if err != nil {
 		return answer{url: url, err: err}
 	}
-	return answer{url: url, id: r.ID, self: r.ID == c.id, result: result{
-		began:      sent.Add(-time.Duration(*r.Age)),
-		ok:         r.Result == "pass",
-		everPassed: r.EverPassed && r.Result != "none",
-	}}
+	a := answer{url: url, id: r.ID, self: r.ID == f.id, unable: r.Able != nil && !*r.Able, result: r.decode(sent)}
+	if r.Checks != nil {
+		a.checks = make(map[string]result, len(r.Checks))
+		for name, w := range r.Checks {
+			if !w.malformed() {
+				a.checks[name] = w.decode(sent)
+			}
+		}
+	}
+	return a
 }
 
-func (c *Checker) parse(status int, body []byte) (r reply, _ error) {
+func (f *Fleet) parse(status int, body []byte) (r reply, _ error) {
 	switch {
 	case status != http.StatusOK:
 		return r, fmt.Errorf("status %d %s", status, http.StatusText(status))
@@ -116,9 +197,9 @@ func (c *Checker) parse(status int, body []byte) (r reply, _ error) {
 		return r, errors.New("the reply is not a witness's")
 	case r.Version != wireVersion:
 		return r, fmt.Errorf("the reply has version %d, and only %d is understood", r.Version, wireVersion)
-	case r.Name != c.cfg.Name:
-		return r, fmt.Errorf("the reply is from %s, not %s", safetext.Quote(r.Name), safetext.Quote(c.cfg.Name))
-	case r.ID == "" || r.Age == nil || *r.Age < 0 || r.Result != "pass" && r.Result != "fail" && r.Result != "none":
+	case r.Name != f.cfg.Name:
+		return r, fmt.Errorf("the reply is from %s, not %s", safetext.Quote(r.Name), safetext.Quote(f.cfg.Name))
+	case r.ID == "" || r.malformed():
 		return r, errors.New("the reply is malformed")
 	}
 	return r, nil

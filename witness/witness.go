@@ -2,31 +2,26 @@
 //
 // A grace window only postpones the worst case: when a shared dependency stays
 // down, every replica leaves at once, though all could serve from cache. A
-// [Checker] wraps any other checker, and when that fails, asks a few other
-// replicas how theirs is doing. It fails only on evidence that the fault is this
-// replica's own. Otherwise it returns a Degraded error, which counts as a pass,
-// so that after a shared outage each replica has a whole grace window in which
-// to reconnect.
+// [Fleet] guards checkers, and when one fails, asks other replicas how theirs is
+// doing. It fails only on evidence that the fault is this replica's own, and that
+// enough peers can take its traffic. Otherwise it returns a Degraded error, which
+// counts as a pass, so that after a shared outage each replica has a whole grace
+// window in which to reconnect.
 //
-// Replicas report only their own raw results, never their readiness or what they
-// have heard, so a mistake cannot spread.
+// Replicas report their own raw results and whether they can take traffic, and
+// never what they have heard. The latter can only make a peer stay, so a mistake
+// cannot spread.
 package witness
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
-	"fmt"
 	"net/http"
 	"strings"
-	"sync"
 	"time"
 	"unicode/utf8"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/httpcall"
-	"github.com/health/health/internal/usercode"
 	"github.com/health/health/internal/validate"
 )
 
@@ -36,14 +31,14 @@ var (
 	ErrSharedOutage = errors.New("shared outage") // the check is degraded
 )
 
-// Config configures a [Checker]. Only Peers is required.
+// Config configures a [Fleet] or a [Checker]. Only Peers is required.
 type Config struct {
 	// Peers finds the other replicas. See [Static], [DNS] and [PeersFunc].
 	Peers Peers
 
-	// Name names the service and what is checked, in at most 128 bytes. Only
-	// peers with the same Name vote, so another service that reuses an address
-	// does not. Empty is a name like any other.
+	// Name names the service, in at most 128 bytes; for a Checker, also what is
+	// checked. Only peers with the same Name vote, so another service that reuses
+	// an address does not. Empty is a name like any other.
 	Name string
 
 	// Token is a secret that all replicas share. Empty means that anyone may ask.
@@ -55,7 +50,7 @@ type Config struct {
 
 	// MinPassing is the share of the voters and ourselves that must pass for the
 	// fault to be ours. Raise it if fewer survivors could not carry the load.
-	// It is at most 8/9, as 8 peers are asked. Zero means 0.5.
+	// It is at most 8/9. Zero means 0.5.
 	MinPassing float64
 
 	// SettleAfter is how long a fault must have been ours to stay so until the
@@ -63,119 +58,58 @@ type Config struct {
 	// with an old cache. Zero means 30s.
 	SettleAfter time.Duration
 
-	// MaxCalls is health.Check.MaxCalls for the inner checker, whose calls the
+	// StayWhenSilent keeps a replica in service when all its peers are silent. It
+	// may then serve stale data while cut off, but a failure of DNS or the whole
+	// network cannot take out every replica. False means that it leaves.
+	StayWhenSilent bool
+
+	// MaxCalls is health.Check.MaxCalls for each inner checker, whose calls the
 	// registry does not see. Zero means 1.
 	MaxCalls int
 }
 
-// A Checker is a health.Checker, and the [http.Handler] that peers ask. Register
-// it, and mount it where the URLs of Config.Peers lead.
-//
-// The inner checker gets two thirds of each attempt's time; the rest is for
-// asking. A NoGrace error, and any error before the inner check's first pass, is
-// returned as it is.
-type Checker struct {
-	cfg    Config
-	id     string
-	inner  innerChecker
-	client *httpcall.Client
-
-	mu      sync.Mutex
-	last    result
-	outage  *outage // nil while the inner check passes
-	met     bool    // some peer has answered
-	trouble error   // why no peer could be reached when last asked
-
-	asking                bool // whoever set this owns roster
-	roster                roster
-	nextRound, nextSurvey time.Time
-}
-
-// A result is the inner checker's latest.
-type result struct {
-	began          time.Time // zero if there is none
-	ok, everPassed bool
-}
-
-// New returns a checker that wraps inner.
-func New(inner health.Checker, cfg Config) *Checker {
-	cfg.MinPassing = cmp.Or(cfg.MinPassing, 0.5)
-	cfg.SettleAfter = cmp.Or(cfg.SettleAfter, 30*time.Second)
-	return &Checker{
-		cfg:    cfg,
-		id:     rand.Text(),
-		inner:  innerChecker{inner, make(chan struct{}, max(cfg.MaxCalls, 1))},
-		client: httpcall.New(cfg.Client, nil),
-		roster: newRoster(cfg.Peers),
-	}
-}
-
-// Validate reports every mistake in the configuration and the inner checker.
-func (c *Checker) Validate() error {
-	return errors.Join(c.misconfigured(), validate.Of(c.inner.Checker), validate.Of(c.cfg.Peers))
-}
-
-func (c *Checker) misconfigured() error {
+func (cfg *Config) mistakes() error {
 	var errs []error
 	require := func(ok bool, text string) {
 		if !ok {
 			errs = append(errs, errors.New("witness: "+text))
 		}
 	}
-	require(!validate.IsNil(c.inner.Checker), "the inner checker is nil")
-	require(!validate.IsNil(c.cfg.Peers), "Config.Peers is nil; use Static, DNS or PeersFunc")
-	require(len(c.cfg.Name) <= maxNameLen && utf8.ValidString(c.cfg.Name), "Config.Name must be text of at most 128 bytes")
-	require(!strings.ContainsFunc(c.cfg.Token, func(r rune) bool { return r <= ' ' || r > '~' }),
+	require(!validate.IsNil(cfg.Peers), "Config.Peers is nil; use Static, DNS or PeersFunc")
+	require(len(cfg.Name) <= maxNameLen && utf8.ValidString(cfg.Name), "Config.Name must be text of at most 128 bytes")
+	require(!strings.ContainsFunc(cfg.Token, func(r rune) bool { return r <= ' ' || r > '~' }),
 		"Config.Token must be printable ASCII, without spaces or a line end")
-	require(c.cfg.MinPassing > 0 && c.cfg.MinPassing <= sampleSize/(sampleSize+1.0), "Config.MinPassing must be between 0 and 8/9")
-	require(c.cfg.SettleAfter > 0, "Config.SettleAfter is negative")
-	require(c.cfg.MaxCalls >= 0, "Config.MaxCalls is negative")
+	require(cfg.MinPassing > 0 && cfg.MinPassing <= firstSample/(firstSample+1.0), "Config.MinPassing must be between 0 and 8/9")
+	require(cfg.SettleAfter > 0, "Config.SettleAfter is negative")
+	require(cfg.MaxCalls >= 0, "Config.MaxCalls is negative")
 	return errors.Join(errs...)
 }
 
-// Check runs the inner checker, and on a failure works out whose fault it is.
-func (c *Checker) Check(ctx context.Context) error {
-	if err := c.misconfigured(); err != nil {
-		return err
-	}
-	began := time.Now()
-	err := c.inner.check(ctx)
-	if abandoned := usercode.Ended(ctx); abandoned != nil {
-		return abandoned // says nothing about the dependency
-	}
-	ok := err == nil || health.IsDegraded(err)
-	o := c.record(began, ok)
-	switch {
-	case ok:
-		if trouble := c.survey(ctx); trouble != nil {
-			return health.Degraded(errors.Join(err, trouble))
-		}
-		return err
-	case o == nil || health.IsNoGrace(err):
-		return err
-	}
-
-	found := c.investigate(ctx, o)
-	switch found.kind {
-	case ours:
-		return fmt.Errorf("%w: %s: %w", ErrCutOff, found.why, err)
-	case shared:
-		return health.Degraded(fmt.Errorf("%w: %s: %w", ErrSharedOutage, found.why, err))
-	default:
-		return health.Degraded(fmt.Errorf("no evidence yet of whose fault: %s: %w", found.why, err))
-	}
+// A Checker is a [Fleet] with one guarded check: a health.Checker, and the
+// [http.Handler] that peers ask. It follows the same rule, but each needs its own
+// Name and route, and does its own asking.
+type Checker struct {
+	guard *guard
 }
 
-// record keeps a result for the handler. It returns the outage that the result
-// is part of, which is nil before the first pass.
-func (c *Checker) record(began time.Time, ok bool) *outage {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.last = result{began: began, ok: ok, everPassed: ok || c.last.everPassed}
-	if ok {
-		c.outage = nil
-	} else if c.outage == nil && c.last.everPassed {
-		c.outage = &outage{began: time.Now(), finding: finding{why: "peers not asked yet"}}
-	}
-	return c.outage
+// New returns a checker that wraps inner, in the way of [Fleet.Guard].
+func New(inner health.Checker, cfg Config) *Checker {
+	f := newFleet(nil, cfg)
+	g := newGuard(f, "", inner)
+	g.mistake = errors.Join(g.mistake, f.cfg.mistakes())
+	f.single, f.guards = true, []*guard{g}
+	return &Checker{g}
+}
+
+// Validate reports every mistake in the configuration and the inner checker.
+func (c *Checker) Validate() error {
+	return errors.Join(c.guard.Validate(), validate.Of(c.guard.fleet.cfg.Peers))
+}
+
+// Check runs the inner checker, and on a failure works out whose fault it is.
+func (c *Checker) Check(ctx context.Context) error { return c.guard.Check(ctx) }
+
+// ServeHTTP tells a peer the inner checker's latest result. It never runs it.
+func (c *Checker) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	c.guard.fleet.ServeHTTP(w, req)
 }
