@@ -68,7 +68,7 @@ func newReplica(name string, endpoints []string) (_ *replica, err error) {
 		if err != nil {
 			return nil, err
 		}
-		if err := r.serve(setup, kvstore.New(r.client, kvstore.Config{}), http.NewServeMux(), l); err != nil {
+		if err := r.serve(setup, nil, l); err != nil {
 			return nil, err
 		}
 	}
@@ -87,10 +87,7 @@ func addWitnesses(ctx context.Context, replicas []*replica) error {
 		urls = append(urls, "http://"+listeners[i].Addr().String()+"/witness")
 	}
 	for i, r := range replicas {
-		etcd := witness.New(kvstore.New(r.client, kvstore.Config{}), witness.Config{Name: "mesh", Peers: witness.Static(urls...)})
-		mux := http.NewServeMux()
-		mux.Handle("/witness", etcd)
-		if err := r.serve(witnessed, etcd, mux, listeners[i]); err != nil {
+		if err := r.serve(witnessed, witness.Static(urls...), listeners[i]); err != nil {
 			return err
 		}
 	}
@@ -112,7 +109,8 @@ func start(ctx context.Context, replicas []*replica) error {
 	return nil
 }
 
-func (r *replica) serve(setup setup, etcd health.Checker, mux *http.ServeMux, l net.Listener) error {
+// serve adds a service, which has a witness unless peers is nil.
+func (r *replica) serve(setup setup, peers witness.Peers, l net.Listener) error {
 	env := map[string]string{"KV_READINESS": "on"}
 	if setup == flagOff {
 		env["KV_READINESS"] = "off"
@@ -122,6 +120,16 @@ func (r *replica) serve(setup setup, etcd health.Checker, mux *http.ServeMux, l 
 		Logger:     slog.New(slog.DiscardHandler),
 		ShowErrors: func(*http.Request) bool { return true }, // it listens on loopback only
 	})
+	mux := http.NewServeMux()
+	var etcd health.Checker = kvstore.New(r.client, kvstore.Config{})
+	if peers != nil {
+		fleet, err := witness.NewFleet(reg, witness.Config{Name: "mesh", Peers: peers})
+		if err != nil {
+			return err
+		}
+		mux.Handle("/witness", fleet)
+		etcd = fleet.Guard("etcd", etcd)
+	}
 	err := reg.Register(health.Check{
 		Name: "etcd", Checker: etcd, Flag: "KV_READINESS",
 		Grace: grace, Interval: interval, Timeout: timeout,

@@ -12,6 +12,7 @@ import (
 	"github.com/health/health"
 	"github.com/health/health/kvstore"
 	"github.com/health/health/reload"
+	"github.com/health/health/witness"
 )
 
 const etcdGrace = 30 * time.Second // deploy.yaml explains it
@@ -31,11 +32,21 @@ func newRegistry(opts options) *health.Registry {
 	return health.New(cfg)
 }
 
-// checkEtcd makes readiness depend on reading from etcd. A balancer's pool for
-// writes can ask /ready/writes, which also fails while etcd refuses them.
-func checkEtcd(reg *health.Registry, mux *http.ServeMux, client *clientv3.Client) error {
+// checkEtcd makes readiness depend on reading from etcd; with peers, only when the
+// fault is this replica's own. A balancer's pool for writes can ask /ready/writes,
+// which fails whenever etcd would refuse them.
+func checkEtcd(reg *health.Registry, mux *http.ServeMux, client *clientv3.Client, opts options) error {
+	reads := health.Check{Name: "etcd", Checker: kvstore.New(client, kvstore.Config{}), Grace: etcdGrace}
+	if opts.peers != "" {
+		fleet, err := witness.NewFleet(reg, witness.Config{Name: "server", Peers: witness.DNS(opts.peers, nil), Token: opts.peerToken})
+		if err != nil {
+			return err
+		}
+		mux.Handle("/witness", fleet)
+		reads.Checker, reads.Timeout = fleet.Guard("etcd", reads.Checker), 5*time.Second // 3s to read, and 2s to ask
+	}
 	err := reg.Register(
-		health.Check{Name: "etcd", Checker: kvstore.New(client, kvstore.Config{}), Grace: etcdGrace},
+		reads,
 		health.Check{Name: "writes", Checker: kvstore.New(client, kvstore.Config{FailOnAlarm: true}), Grace: etcdGrace, GroupOnly: true},
 	)
 	if err != nil {

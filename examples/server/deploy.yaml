@@ -9,9 +9,12 @@
 #   No preStop sleep is needed: the delay is that sleep.
 #
 # Losing etcd
-#   The check tolerates 30s, and fails within 5s + 30s + 2 x 3s = 41s.
+#   Without -peers, the check tolerates 30s,
+#   and fails within 5s + 30s + 2 x 3s = 41s.
 #   The kubelet adds up to 2 failures x 2s + 1s timeout = 5s,
 #   so traffic stops 30s to 46s into an outage.
+#   With -peers, the grace begins once they have shown that the fault is this
+#   pod's own, which takes 5s to 20s more. If they fail too, every pod stays.
 #   Tolerance belongs in the grace, not in failureThreshold, which would delay
 #   every other reason to leave as well.
 #
@@ -43,6 +46,7 @@ spec:
           args: # add -etcd=etcd:2379 to check etcd
             - -http=:8080
             - -grpc=:9090
+            - -peers=http://server-peers:8080/witness
             - -vars=/etc/health/fleet,/etc/health/pod
           volumeMounts: # never with subPath, which is not updated
             - {name: fleet, mountPath: /etc/health/fleet, readOnly: true}
@@ -51,6 +55,9 @@ spec:
             - name: ERROR_TOKEN
               valueFrom:
                 secretKeyRef: {name: server, key: error-token, optional: true}
+            - name: WITNESS_TOKEN
+              valueFrom:
+                secretKeyRef: {name: server, key: witness-token, optional: true}
           ports:
             - {name: http, containerPort: 8080}
             - {name: grpc, containerPort: 9090}
@@ -99,3 +106,15 @@ spec:
   ports:
     - {name: http, port: 80, targetPort: http}
     - {name: grpc, port: 9090, targetPort: grpc}
+---
+# How the replicas find one another. It must list the unready ones too.
+apiVersion: v1
+kind: Service
+metadata:
+  name: server-peers
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: {app: server}
+  ports:
+    - {name: http, port: 8080, targetPort: http}

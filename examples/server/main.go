@@ -7,7 +7,8 @@
 // "echo observe > DIR/HEALTH_ETCD_MODE" stops it enforcing that check.
 //
 // If ERROR_TOKEN is set, a request with "Authorization: Bearer <token>" sees the
-// checks' error text. Its timings agree with deploy.yaml and the Dockerfile.
+// checks' error text. If WITNESS_TOKEN is set, only peers that have it may ask.
+// Its timings agree with deploy.yaml and the Dockerfile.
 package main
 
 import (
@@ -30,6 +31,7 @@ import (
 type options struct {
 	httpAddr, grpcAddr string
 	etcd, vars         []string
+	peers, peerToken   string
 	trace              bool
 	token              string
 }
@@ -42,11 +44,12 @@ func main() {
 }
 
 func run(args []string) error {
-	opts := options{token: strings.TrimSpace(os.Getenv("ERROR_TOKEN"))}
+	opts := options{token: strings.TrimSpace(os.Getenv("ERROR_TOKEN")), peerToken: strings.TrimSpace(os.Getenv("WITNESS_TOKEN"))}
 	flags := flag.NewFlagSet("server", flag.ContinueOnError)
 	flags.StringVar(&opts.httpAddr, "http", "127.0.0.1:8080", "`host:port` for HTTP")
 	flags.StringVar(&opts.grpcAddr, "grpc", "127.0.0.1:9090", "`host:port` for gRPC")
 	etcd := flags.String("etcd", "", "etcd `endpoints` to check, separated by commas")
+	flags.StringVar(&opts.peers, "peers", "", "`URL` of /witness on a name that resolves to every replica, to ask when etcd fails")
 	vars := flags.String("vars", "", "`directories` with one file for each variable, separated by commas; a later one wins")
 	flags.BoolVar(&opts.trace, "trace", false, "log every attempt of every check")
 	healthcheck := flags.Bool("healthcheck", false, "probe the server at -http, and exit with 0 if it is ready, else 1")

@@ -124,6 +124,29 @@ func TestFollowsEtcdAndShowsWhyOnlyWithTheToken(t *testing.T) {
 	}
 }
 
+func TestWithPeersOnlyAFaultOfOnesOwnCounts(t *testing.T) {
+	t.Parallel()
+	cluster, addrs := lab.ClusterFor(t, lab.Options{}), []string{lab.Addr(t), lab.Addr(t)}
+	var links []lab.Link
+	for i, addr := range addrs {
+		links = append(links, lab.LinkFor(t, cluster.Endpoints()...))
+		cmd := program("-http", addr, "-grpc", lab.Addr(t), "-etcd", links[i].Addrs()[0], "-peers", "http://"+addrs[1-i]+"/witness")
+		cmd.Env = append(cmd.Env, "WITNESS_TOKEN=shared\n", "HEALTH_WRITES_GRACE=0", "HEALTH_WRITES_INTERVAL=100ms")
+		lab.Run(t, cmd)
+	}
+	answer := func(path string, a, b int) func() bool {
+		return func() bool {
+			return lab.Answers("http://"+addrs[0]+path, a)() && lab.Answers("http://"+addrs[1]+path, b)()
+		}
+	}
+	lab.Await(t, "both are ready", answer("/ready/writes", 200, 200))
+	links[0].Refuse()
+	lab.Await(t, "the one that is cut off leaves", answer("/readyz", 503, 200))
+	links[1].Refuse()
+	lab.Await(t, "both stay", answer("/readyz", 200, 200))
+	lab.Await(t, "neither takes writes", answer("/ready/writes", 503, 503))
+}
+
 func TestTheRunbook(t *testing.T) {
 	t.Parallel()
 	cluster, addr, fleet, pod := lab.ClusterFor(t, lab.Options{}), lab.Addr(t), t.TempDir(), t.TempDir()

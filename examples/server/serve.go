@@ -39,7 +39,7 @@ func serve(ctx context.Context, opts options) error {
 			return err
 		}
 		defer client.Close()
-		if err := checkEtcd(reg, mux, client); err != nil {
+		if err := checkEtcd(reg, mux, client, opts); err != nil {
 			return err
 		}
 	}

@@ -107,6 +107,7 @@ func allReady(replicas []*replica) func() bool {
 
 // TestWitnessOnARealCluster runs its cases at once, as they are long and idle.
 func TestWitnessOnARealCluster(t *testing.T) {
+	t.Parallel()
 	endpoints := lab.ClusterFor(t, lab.Options{Members: 3}).Endpoints()
 	var wg sync.WaitGroup
 	defer wg.Wait()
