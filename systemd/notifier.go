@@ -1,0 +1,101 @@
+package systemd
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/health/health"
+	"github.com/health/health/internal/logqueue"
+)
+
+const retryInterval = 100 * time.Millisecond
+
+// A notifier keeps what is true apart from what systemd has been told, so that
+// nothing is lost with a message that could not be sent, and nothing piles up.
+type notifier struct {
+	reg  *health.Registry
+	unit unit
+	log  logqueue.Queue
+
+	wasReady bool // at any time
+	status   string
+	feedDue  bool
+
+	toldReady, toldStopping bool
+	toldStatus              string
+
+	failing bool // the last attempt to send failed
+}
+
+func (n *notifier) run(ctx context.Context, events <-chan health.Event, statuses <-chan string) {
+	var feed, retry <-chan time.Time
+	if n.unit.feedEvery > 0 {
+		ticker := time.NewTicker(n.unit.feedEvery)
+		defer ticker.Stop()
+		feed, n.feedDue = ticker.C, true
+	}
+	for {
+		select {
+		case event, open := <-events:
+			if n.wasReady = n.wasReady || event.Ready; !open {
+				events = nil // the process may have work to finish after Close, so keep feeding
+			}
+		case n.status = <-statuses:
+		case <-feed:
+			n.feedDue = true
+		case <-retry:
+		case <-ctx.Done():
+			n.wasReady = n.wasReady || n.reg.IsReady()
+			n.note(n.catchUp())
+			return
+		}
+		if n.note(n.catchUp()); n.failing {
+			retry = time.After(retryInterval)
+		}
+	}
+}
+
+// catchUp sends what systemd has yet to hear, the most urgent first.
+func (n *notifier) catchUp() error {
+	// A feed that falls due while the process is not live stays due. It goes out
+	// on recovery, since the next tick would be too late.
+	if n.feedDue && n.reg.IsLive() {
+		if err := n.unit.send("WATCHDOG=1"); err != nil {
+			return err
+		}
+		n.feedDue = false
+	}
+	if n.toldStopping {
+		return nil
+	}
+	if n.wasReady && !n.toldReady {
+		if err := n.unit.send("READY=1"); err != nil {
+			return err
+		}
+		n.toldReady = true
+	}
+	if n.reg.IsDraining() {
+		err := n.unit.send("STOPPING=1\nSTATUS=Stopping")
+		n.toldStopping = err == nil
+		return err
+	}
+	if n.status != n.toldStatus {
+		if err := n.unit.send("STATUS=" + n.status); err != nil {
+			return err
+		}
+		n.toldStatus = n.status
+	}
+	return nil
+}
+
+// note logs the beginning and the end of trouble with the socket.
+func (n *notifier) note(err error) {
+	switch {
+	case err != nil && !n.failing:
+		n.log.Add(slog.LevelWarn, "health cannot notify systemd: its socket is full or gone", err)
+	case err == nil && n.failing:
+		n.log.Add(slog.LevelInfo, "health has caught up with notifying systemd", nil)
+	}
+	n.failing = err != nil
+}
