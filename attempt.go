@@ -21,6 +21,8 @@ type attempt struct {
 	calls        int32              // in the checker, its own and earlier ones
 	open         bool               // attempt number seq awaits its result
 	called       bool               // it has had its call
+	afterAbort   bool               // it began after an Abort had been heard
+	freezes      uint8              // attempts in a row that a freeze has spoilt, up to 2
 	early        bool               // it began before liveness was judged, so only a pass counts
 }
 
@@ -59,12 +61,29 @@ func (a *attempt) needsCall(maxCalls int) bool {
 	return a.open && !a.called && int(a.calls) < maxCalls
 }
 
-// enter returns the context for its call.
-func (a *attempt) enter(parent context.Context, now moment) (ctx context.Context, _ context.CancelFunc) {
+// enter makes its call.
+func (a *attempt) enter(e *entry, now moment) call {
 	a.called = true
 	a.calls++
-	ctx, a.cancel = context.WithDeadline(parent, now.Add(a.timeout-(now.age-a.began)))
-	return ctx, a.cancel
+	c := call{entry: e, checker: e.Checker, seq: a.seq, trace: a.trace, timeout: a.timeout}
+	c.ctx, c.cancel = context.WithDeadline(&e.link, now.Add(a.realTimeout()-(now.age-a.began)))
+	a.cancel = c.cancel
+	return c
+}
+
+// realTimeout is that of its call's context, which knows no counted time. In a
+// process that is frozen again and again, a healthy checker needs far more.
+func (a *attempt) realTimeout() time.Duration {
+	if a.freezes < 2 {
+		return a.timeout
+	}
+	return max(a.timeout, pulsesPerLimit*min(a.timeout, time.Hour))
+}
+
+// spoil is interrupt for an attempt that failed across a freeze.
+func (a *attempt) spoil(c *clock, now moment) {
+	a.interrupt(c, now)
+	a.freezes = min(a.freezes+1, 2)
 }
 
 // leave notes that a call has returned.
@@ -95,9 +114,8 @@ func (a *attempt) interrupt(c *clock, now moment) {
 
 // timeOut returns its error, once the deadline has come.
 func (a *attempt) timeOut(now moment) error {
-	// Unless the deadline was brought forward, the call's context ends by itself,
-	// with DeadlineExceeded.
-	if a.cancel != nil && now.age-a.began < a.timeout {
+	// Usually the call's context ends now by itself, with DeadlineExceeded.
+	if a.cancel != nil && now.age-a.began < a.realTimeout() {
 		a.cancel()
 	}
 	return timeoutError{a.timeout, !a.called}

@@ -42,7 +42,8 @@ func (r *Registry) changedLocked(e *entry, before summary, now moment) {
 	if after.status != before.status {
 		e.history = e.history.add(Transition{now.Time, before.status, after.status, e.standing.err})
 	}
-	if after.status != before.status || after.inWindow() != before.inWindow() || after.dead != before.dead {
+	bites := after.dead != before.dead || before.unproven && after.status == Fail
+	if after.status != before.status || after.inWindow() != before.inWindow() || bites {
 		r.logStatusLocked(e, now)
 	}
 }

@@ -41,7 +41,13 @@ func frozenService(stuck bool) {
 	}
 	beats, wrapped, works := health.NewHeartbeat(limit), health.NewHeartbeat(limit), health.NewHeartbeat(limit)
 	works.Standby()
-	slow, deaf := takes(frozenLimit/3), health.CheckerFunc(func(context.Context) error { time.Sleep(frozenLimit / 3); return nil })
+	var slow health.Checker = health.CheckerFunc(func(ctx context.Context) error {
+		for range 10 { // like a conversation, each of whose steps needs the process
+			_ = takes(frozenLimit / 30).Check(ctx)
+		}
+		return ctx.Err()
+	})
+	deaf := health.CheckerFunc(func(context.Context) error { time.Sleep(frozenLimit / 3); return nil })
 	if stuck {
 		slow, deaf = hanging(), func(context.Context) error { select {} }
 		works.Track()
@@ -118,6 +124,16 @@ func TestAFreezeIsNoEvidence(t *testing.T) {
 	for _, d := range []time.Duration{2 * frozenLimit, frozenLimit * 9 / 10, frozenLimit * 3 / 2} {
 		c.freeze(d)
 		assert.Equal(t, allWell, c.ask("refresh"), "after %v", d)
+	}
+}
+
+func TestAHealthyCheckPassesInAStarvedProcess(t *testing.T) {
+	t.Parallel()
+	c := startChild(t, "healthy")
+	c.ask("refresh")
+	for range 30 {
+		c.freeze(frozenLimit / 5)
+		assert.Contains(t, c.ask("report"), "slow:pass:0")
 	}
 }
 

@@ -21,16 +21,25 @@ import (
 //
 // Beat from the loop that does the work, also when it is idle. A goroutine that
 // only beats proves nothing.
+//
+// Make it the check's Checker itself if you can. A checker that wraps it must pass
+// its context on, and the registry learns of the heartbeat only at the first call.
 type Heartbeat struct {
 	maxSilence time.Duration
 	epoch      time.Time
 	last       atomic.Int64 // the last Beat as a time since epoch, or a value below
-	aborted    atomic.Pointer[reading]
+	aborted    atomic.Pointer[ending]
 	subscribers
 
 	workMu  sync.Mutex
 	work    list.List     // of *unit, oldest first
 	excused time.Duration // the end of the last gap that was allowed for
+}
+
+// An ending is a call of Abort.
+type ending struct {
+	reading
+	at time.Time
 }
 
 // A unit is one of work.
@@ -88,7 +97,7 @@ func (h *Heartbeat) Abort(err error) {
 	if err != nil {
 		cause = fmt.Errorf("%w: %w", errAborted, usercode.Tame(err))
 	}
-	if h.aborted.CompareAndSwap(nil, &reading{NoGrace(cause), grace.Fatal}) {
+	if h.aborted.CompareAndSwap(nil, &ending{reading{NoGrace(cause), grace.Fatal}, time.Now()}) {
 		h.notify(func(r *Registry, e *entry, now moment) { r.hearAbortLocked(e, h, now) })
 	}
 }
@@ -116,7 +125,7 @@ func (h *Heartbeat) Check(ctx context.Context) error {
 
 func (h *Heartbeat) read(at time.Time) reading {
 	if aborted := h.aborted.Load(); aborted != nil {
-		return *aborted
+		return aborted.reading
 	}
 	now := at.Sub(h.epoch)
 

@@ -1,7 +1,9 @@
 package health_test
 
 import (
+	"context"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -191,5 +193,53 @@ func TestStuckWorkIsNamed(t *testing.T) {
 		assert.EqualError(t, loop.Check(t.Context()), `the work on "shop/web\n" has not ended for 1m1s; the limit is 1m0s`)
 		done()
 		assert.NoError(t, loop.Check(t.Context()))
+	})
+}
+
+func TestSilenceBeforeStartDoesNotCountAgainstLiveness(t *testing.T) {
+	directAndWrapped(t, 10*time.Second, func(t *testing.T, loop *health.Heartbeat, checker health.Checker) {
+		loop.Beat()
+		elapse(time.Minute)
+		r := started(t, health.Check{Name: "loop", Checker: checker, Probes: health.Liveness})
+		elapse(10 * time.Second)
+		assert.True(t, r.IsLive())
+		elapse(time.Hour)
+		assert.Len(t, r.log.with("ERROR"), 1, "a longer silence is no new cause")
+
+		loop.Abort(errDown)
+		r.Close()
+		assert.Len(t, r.log.with("live=false grace_left=0s error=the loop has ended: down"), 1)
+	})
+}
+
+func TestAnAbortIsHeardThroughAWrapperThatIsLate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		loop := health.NewHeartbeat(time.Hour)
+		r := started(t, health.Check{Name: "loop", Probes: health.Liveness, Checker: health.CheckerFunc(func(ctx context.Context) error {
+			time.Sleep(time.Second)
+			return loop.Check(ctx)
+		})})
+		loop.Abort(nil)
+		elapse(time.Millisecond)
+		r.Drain()
+		r.Close()
+		elapse(time.Second)
+		assert.False(t, r.IsLive())
+	})
+}
+
+func TestAHeartbeatThatIsNoLongerReadMayBeAborted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var term atomic.Pointer[health.Heartbeat]
+		term.Store(health.NewHeartbeat(time.Hour))
+		r := started(t, health.Check{Name: "loop", Probes: health.Liveness, Checker: health.CheckerFunc(func(ctx context.Context) error {
+			return term.Load().Check(ctx)
+		})})
+		old := term.Swap(health.NewHeartbeat(time.Hour))
+		old.Abort(nil)
+		elapse(time.Minute)
+		r.Close()
+		assert.True(t, r.IsLive())
+		assert.Error(t, old.Check(t.Context()))
 	})
 }

@@ -15,9 +15,10 @@ import (
 // how the registry judged the attempt, even if the checker never returns.
 //
 // Both run on a goroutine of the attempt's own, and hold up no verdict. The
-// checker waits for the hook for a tenth of its Timeout, and 100ms at most. A
-// Gate or Heartbeat does not wait at all, so go by the attempt's times and not by
-// the clock. While very many calls of a hook are stuck, attempts go without it.
+// checker waits for the hook for a tenth of its Timeout, and 100ms at most, which
+// is not taken from it. A Gate or Heartbeat does not wait at all, so go by the
+// attempt's times and not by the clock. While very many calls of a hook are stuck,
+// attempts go without it.
 type Hook func(ctx context.Context, a Attempt) (_ context.Context, end func(Attempt))
 
 // An Attempt is what a [Hook] is told. As it begins, only Name and Began are set.
@@ -92,18 +93,30 @@ func (tr *trace) start(ctx context.Context, hook Hook) (end func(Attempt)) {
 	return end
 }
 
-// decorate gives a call's context the hook's values, if they come in time.
-func (tr *trace) decorate(ctx context.Context, timeout time.Duration) context.Context {
-	wait := time.NewTimer(min(timeout/10, maxHookWait))
+// awaitHook gives a call the hook's values, if they come in time. The wait is not
+// the checker's fault, so its attempt begins that much later.
+func (r *Registry) awaitHook(c call) call {
+	limit, start := min(c.timeout/10, maxHookWait), time.Now()
+	wait := time.NewTimer(limit)
 	defer wait.Stop()
+	var values context.Context
 	select {
-	case <-tr.begun:
-		if tr.values != nil {
-			return withValues{ctx, tr.values}
-		}
+	case <-c.trace.begun:
+		values = c.trace.values
 	case <-wait.C:
 	}
-	return ctx
+	r.locked(func(now moment) {
+		if a := &c.entry.attempt; a.open && a.seq == c.seq {
+			a.leave(c)
+			a.began += min(now.Sub(start), limit)
+			c = a.enter(c.entry, now)
+			r.rescheduleLocked(c.entry, now)
+		}
+	})
+	if values != nil {
+		c.ctx = withValues{c.ctx, values}
+	}
+	return c
 }
 
 // withValues ends with the call's own context, whatever the hook's does.

@@ -2,6 +2,7 @@ package health_test
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"testing"
 	"testing/synctest"
@@ -77,10 +78,12 @@ func TestABrokenHookChangesNoVerdict(t *testing.T) {
 					}
 					misbehave(t)
 					return nil, nil
-				}}, health.Check{Name: "db", Checker: db, Interval: time.Second}).start()
-				elapse(100 * time.Millisecond)
+				}}, health.Check{Name: "db", Interval: time.Second, Timeout: time.Second, Checker: health.CheckerFunc(func(ctx context.Context) error {
+					return errors.Join(takes(990*time.Millisecond).Check(ctx), db.Check(ctx))
+				})}).start()
+				elapse(1100 * time.Millisecond)
 				require.True(t, r.IsReady(), name)
-				elapse(90 * time.Minute)
+				elapse(3 * time.Hour)
 				assert.Zero(t, r.result("db").Failures, name)
 				assert.Less(t, runtime.NumGoroutine(), 4200, name)
 				assert.Equal(t, name != "gives nil", len(r.log.with("health hook")) == 1, name)

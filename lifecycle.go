@@ -11,7 +11,13 @@ import (
 type phase struct {
 	begun, started, maintenance, draining, closed bool
 
-	forgiving bool // Drain has been called, if only after Close: a later Abort is no failure
+	startedAt time.Time
+	drainedAt time.Time // of the first call of Drain, if only after Close
+}
+
+// forgives reports whether an Abort at that time is part of a planned stop.
+func (p phase) forgives(abort time.Time) bool {
+	return !p.drainedAt.IsZero() && !abort.Before(p.drainedAt)
 }
 
 func (p phase) leaving() bool { return p.draining || p.closed }
@@ -58,20 +64,29 @@ func (r *Registry) endStartupLocked(now moment) {
 	if r.phase.started || !r.phase.begun || r.phase.closed || r.holding.startup > 0 {
 		return
 	}
-	r.phase.started = true
+	r.phase.started, r.phase.startedAt = true, now.Time
 	for _, e := range r.inOrderLocked() {
-		if e.Probes&Liveness == 0 || e.standing.aborted {
-			continue
-		}
-		r.loops.each(e, func(h *Heartbeat) { h.restart(now.Time) })
-		e.attempt.early, e.attempt.spent = true, 0
-		if e.standing.state.InOutage() {
-			before := e.standing.summary()
-			e.standing.rejudge(e.policy(), &r.clock, now)
-			r.changedLocked(e, before, now)
+		if r.judgeAfreshLocked(e, now) {
 			r.runNowLocked(e, now)
 		}
 	}
+}
+
+// judgeAfreshLocked forgets what a Liveness check has against it, short of an
+// Abort. It reports whether there was anything.
+func (r *Registry) judgeAfreshLocked(e *entry, now moment) bool {
+	if e.Probes&Liveness == 0 || e.standing.aborted {
+		return false
+	}
+	r.loops.each(e, func(h *Heartbeat) { h.restart(now.Time) })
+	e.attempt.early, e.attempt.spent = true, 0
+	if !e.standing.state.InOutage() {
+		return false
+	}
+	before := e.standing.summary()
+	e.standing.rejudge(e.policy(), &r.clock, now)
+	r.changedLocked(e, before, now)
+	return true
 }
 
 // Pause cancels running attempts and makes no more until Resume, for a time
@@ -135,8 +150,11 @@ func (r *Registry) setMaintenanceLocked(on bool, variable string) {
 // then on, so that a replica is not restarted while it finishes its work, unless
 // a [Heartbeat] has been aborted already.
 func (r *Registry) Drain() {
-	r.locked(func(moment) {
-		if r.phase.forgiving = true; !r.phase.leaving() {
+	r.locked(func(now moment) {
+		if r.phase.drainedAt.IsZero() {
+			r.phase.drainedAt = now.Time
+		}
+		if !r.phase.leaving() {
 			r.phase.draining = true
 			r.log.Add(slog.LevelInfo, "health draining: readiness is off for good", nil)
 		}
@@ -154,7 +172,7 @@ func (r *Registry) Close() {
 		r.phase.closed = true
 		for _, e := range r.checks {
 			r.retireLocked(e, now)
-			if e.standing.aborted && !e.standing.summary().dead { // its wrapper has had no attempt since
+			if e.standing.aborted { // perhaps its wrapper has had no attempt since
 				r.loops.each(e, func(h *Heartbeat) { r.hearAbortLocked(e, h, now) })
 			}
 		}

@@ -72,7 +72,8 @@ func (r *Registry) describeLocked(e *entry, now moment) statusRecord {
 	case s.status == Fail:
 		rec.msg, rec.time = "health check failed", slog.Duration("grace_left", time.Duration(0))
 		// Waiting for a dependency at boot is normal; losing it is not.
-		if e.Mode == Enforce && (e.standing.state.Earned || e.Probes&Liveness != 0) {
+		lost := e.standing.state.Earned && e.Probes != Liveness
+		if e.Mode == Enforce && (lost || s.dead || e.Probes&Liveness != 0 && r.phase.judgesLiveness()) {
 			rec.level = slog.LevelError
 		}
 	case s.status == Pass:
@@ -106,6 +107,9 @@ func (r *Registry) logStatusLocked(e *entry, now moment) {
 			rec.time = ended
 		}
 	}
+	if n := len(r.unlogged); n > 0 && r.unlogged[n-1].entry == e && r.unlogged[n-1].msg == rec.msg {
+		r.unlogged = r.unlogged[:n-1] // two steps of one change
+	}
 	r.unlogged = append(r.unlogged, rec)
 }
 
@@ -137,7 +141,7 @@ func (r *Registry) lookAtCauseLocked(e *entry, now moment) {
 
 func (r *Registry) logCrashLocked(e *entry, err error, stack string) {
 	if j := e.openJournal(); !j.stackLogged && !e.retired {
-		j.stackLogged = true
+		j.stackLogged = e.standing.state.InOutage()
 		r.log.Add(slog.LevelError, "health checker panicked", err, "check", e.Name, "stack", stack)
 	}
 }

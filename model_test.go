@@ -101,12 +101,17 @@ func (m *model) attempt(c *modelCheck) {
 	}
 }
 
+// owesDecision reports whether the window is over, but the last attempt began inside it.
+func (c *modelCheck) owesDecision() bool {
+	return c.inWindow && c.graceLeft <= 0 && c.sinceBegan > -c.graceLeft
+}
+
 // answer ends a polled check's attempt.
 func (m *model) answer(c *modelCheck, does behaviour) {
 	c.calling, c.hangLeft, c.unheard = false, 0, 0
 	if c.early && does > warns {
 		m.attempt(c)
-	} else if c.result(does); c.again {
+	} else if c.result(does); c.again || c.owesDecision() {
 		m.attempt(c)
 	}
 }
@@ -150,22 +155,26 @@ func (m *model) endStartup() {
 	}
 	m.started = true
 	for _, c := range m.checks {
-		if c.Probes&health.Liveness == 0 || c.condemned {
-			continue
-		}
-		c.silence, c.early, c.unheard = min(c.silence, 0), c.entered, 0
-		if !c.inWindow && c.status != health.Fail {
-			continue
-		}
-		if c.status == health.Warn {
-			c.liveExtra = int(c.Grace.Seconds()) - c.graceLeft
-		} else {
-			c.status, c.earned, c.inWindow = health.Pending, false, false
-		}
-		if !c.calling {
+		if c.judgeAfresh() && !c.calling {
 			m.attempt(c)
 		}
 	}
+}
+
+func (c *modelCheck) judgeAfresh() (wasFailing bool) {
+	if c.Probes&health.Liveness == 0 || c.condemned {
+		return false
+	}
+	c.silence, c.early, c.unheard = min(c.silence, 0), c.entered, 0
+	if wasFailing = c.inWindow || c.status == health.Fail; !wasFailing {
+		return false
+	}
+	if c.status == health.Warn {
+		c.liveExtra = int(c.Grace.Seconds()) - c.graceLeft
+	} else {
+		c.status, c.inWindow = health.Pending, false
+	}
+	return true
 }
 
 func (c *modelCheck) result(does behaviour) {
@@ -174,7 +183,7 @@ func (c *modelCheck) result(does behaviour) {
 	if does <= warns {
 		c.owed = false
 		c.streak++
-		if outage := c.inWindow || c.status == health.Fail; !outage || !c.earned || c.gate != nil || c.streak >= c.SuccessThreshold {
+		if outage := c.inWindow || !c.serves(); !outage || !c.earned || c.gate != nil || c.streak >= c.SuccessThreshold {
 			c.status, c.earned, c.inWindow = []health.Status{health.Pass, health.Warn}[does], true, false
 		}
 		return
@@ -187,10 +196,10 @@ func (c *modelCheck) result(does behaviour) {
 	case does == failsForGood || !entitled || c.status == health.Fail || over && leftAtStart+c.liveExtra <= 0:
 		c.status, c.inWindow = health.Fail, false
 	case over:
-		c.status, c.earned, c.graceLeft, c.liveExtra = health.Pending, false, c.graceLeft+c.liveExtra, 0
+		c.status, c.graceLeft, c.liveExtra = health.Pending, c.graceLeft+c.liveExtra, 0
 	case !c.inWindow:
 		c.inWindow, c.graceLeft, c.liveExtra = true, int(c.Grace.Seconds()), 0
-		if c.earned {
+		if c.serves() {
 			c.status = health.Warn
 		}
 	}
@@ -257,11 +266,12 @@ func (m *model) resettle(c *modelCheck, v modelVars) {
 	case c.Mode == health.Off:
 		c.calling, c.hangLeft, c.unheard = false, 0, 0
 	case was.Mode == health.Off:
-		c.unproven = m.active(c)
+		c.unproven = m.active(c) && m.started
+		c.judgeAfresh()
 		m.attempt(c)
 	case c.inWindow && longer < 0 && c.graceLeft <= 0 && !c.calling:
 		m.attempt(c)
-	case c.inWindow && !m.paused && c.graceLeft <= 0 && c.sinceBegan > -c.graceLeft: // the last attempt began before the end
+	case !m.paused && c.owesDecision():
 		c.unheard = 0
 		m.attempt(c)
 	}

@@ -24,7 +24,7 @@ import (
 // A check keeps its state. A new Grace moves the end of an open window, but does
 // not undo a Fail; a new Interval counts from the last attempt. A check that
 // comes back from Off is validated, and holds nothing back until its first
-// attempt has ended.
+// attempt has ended; on Liveness it is judged afresh, as when startup ends.
 //
 // HEALTH_MAINTENANCE is a boolean that exists only in this layer. While it is on,
 // the registry and its groups are unready with [ErrMaintenance]. Liveness is
@@ -152,7 +152,8 @@ func (r *Registry) resettleLocked(e *entry, to settings, now moment) {
 		e.standing.suspend(&r.clock, now)
 		a.drop(now)
 	case from.Mode == Off && e.Mode != Off:
-		e.standing.revive(r.activeLocked(e), &r.clock, now)
+		e.standing.revive(r.activeLocked(e) && r.phase.started, &r.clock, now)
+		r.judgeAfreshLocked(e, now) // nobody has looked meanwhile
 		a.waitingSince, due = now.age, true
 	case (e.Interval != from.Interval || e.RetryInterval != from.RetryInterval) && !a.open && a.due > now.age:
 		ended := a.began + e.standing.duration
@@ -164,6 +165,9 @@ func (r *Registry) resettleLocked(e *entry, to settings, now moment) {
 	}
 	r.recountLocked(e)
 	r.watch.note(e)
+	if from.Mode == Observe && e.Mode == Enforce && e.standing.summary().status == Fail {
+		r.logStatusLocked(e, now) // this is when it takes the replica out
+	}
 	if r.rescheduleLocked(e, now); due {
 		r.runNowLocked(e, now)
 	}

@@ -209,3 +209,31 @@ func TestValidateMayCallTheRegistryDuringOverrideAndRegister(t *testing.T) {
 	r.override(vars{"HEALTH_B_MODE": "on", "HEALTH_C_MODE": "off"})
 	assert.Equal(t, "enforce off", fmt.Sprint(r.result("b").Mode, r.result("c").Mode))
 }
+
+func TestALivenessCheckBackFromOffIsJudgedAfresh(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db, loop := passing(), health.NewHeartbeat(time.Minute)
+		r := started(t, health.Check{Name: "db", Checker: db, Probes: health.Liveness, Grace: 30 * time.Second, SuccessThreshold: 3},
+			health.Check{Name: "loop", Checker: loop, Probes: health.Liveness})
+		db.Fail(errDown)
+		elapse(time.Hour)
+		r.override(vars{"HEALTH_DB_MODE": "off", "HEALTH_LOOP_MODE": "off"})
+		elapse(time.Hour)
+		r.override(nil)
+		elapse(30*time.Second - 1)
+		assert.True(t, r.IsLive())
+		elapse(1)
+		assert.False(t, r.IsLive())
+	})
+}
+
+func TestTheLogSaysWhyWhenAFailingCheckIsEnforced(t *testing.T) {
+	for _, from := range []string{"observe", "off"} {
+		synctest.Test(t, func(t *testing.T) {
+			r := started(t, health.Check{Name: "db", Checker: failing(errDown), Mode: health.Observe})
+			r.override(vars{"HEALTH_DB_MODE": from})
+			r.override(vars{"HEALTH_DB_MODE": "enforce"})
+			assert.Len(t, r.log.with("check=db status=fail mode=enforce ready=false live=true grace_left=0s error=down"), 1, from)
+		})
+	}
+}

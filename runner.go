@@ -43,8 +43,7 @@ func (r *Registry) advanceLocked(e *entry, now moment) (c call) {
 		r.beginAttemptLocked(e, now)
 	}
 	if a.needsCall(e.MaxCalls) {
-		c = call{entry: e, checker: e.Checker, seq: a.seq, trace: a.trace, timeout: a.timeout}
-		c.ctx, c.cancel = a.enter(&e.link, now)
+		c = a.enter(e, now)
 	}
 	r.rescheduleLocked(e, now)
 	return c
@@ -53,6 +52,7 @@ func (r *Registry) advanceLocked(e *entry, now moment) (c call) {
 func (r *Registry) beginAttemptLocked(e *entry, now moment) {
 	e.endTrace(nil, now)
 	e.attempt.begin(e.Timeout, &r.clock, now)
+	e.attempt.afterAbort = e.standing.aborted
 	e.attempt.trace = r.tracer.begin(e.Name, now, len(r.checks))
 }
 
@@ -79,7 +79,7 @@ func (r *Registry) expireLocked(e *entry, now moment) {
 
 func (r *Registry) endAttemptLocked(e *entry, got reading, now moment) {
 	a, before := &e.attempt, e.standing.summary()
-	a.open, a.spent = false, 0
+	a.open, a.spent, a.freezes = false, 0, 0
 	if a.early && !got.outcome.OK() {
 		a.due = now.age
 		return
@@ -136,7 +136,7 @@ func (r *Registry) retireLocked(e *entry, now moment) {
 // invoke makes a call on a worker, and reports whether the worker can go on.
 func (r *Registry) invoke(c call) (returned bool) {
 	if c.trace != nil {
-		c.ctx = c.trace.decorate(c.ctx, c.timeout)
+		c = r.awaitHook(c)
 	}
 	usercode.Call(c.ctx, c.checker, func(err error, crash *usercode.Crash) {
 		got := reading{err, grace.Failed}
@@ -164,7 +164,7 @@ func (r *Registry) finishLocked(c call, got reading, crash *usercode.Crash, now 
 	case !a.open || a.seq != c.seq:
 	case !got.outcome.OK() && a.behind != r.clock.behind(now):
 		// The process was frozen meanwhile, and the checker's own deadlines ran on.
-		a.interrupt(&r.clock, now)
+		a.spoil(&r.clock, now)
 	default:
 		r.endAttemptLocked(e, got, now)
 	}

@@ -63,11 +63,12 @@ func (s *standing) record(got reading, p grace.Policy, a *attempt, c *clock, now
 	s.lastRun, s.duration = now.Time, now.age-a.began
 	if got.outcome.OK() {
 		s.lastPass, s.awaited = now.Time, false
+		s.aborted = s.aborted && !a.afterAbort // its wrapper sees no harm in that
 	} else {
 		s.failures++
 	}
 	// A pass that does not yet end the outage leaves its cause on show.
-	if !got.outcome.OK() || !s.state.InOutage() {
+	if !got.outcome.OK() || s.state.Streak == 0 {
 		s.err = got.err
 	}
 	if s.state.Status != before {

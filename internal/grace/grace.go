@@ -65,13 +65,13 @@ func (s State) Move(d time.Duration) State {
 // Rejudge returns the state from which liveness begins to be judged, at now.
 // Earlier failures say nothing of it, and it is owed a whole window. Readiness
 // gains nothing by that: a window that is open still ends when it would have,
-// and the check is Pending for the rest.
+// the check is Pending for the rest, and it owes its passes in a row.
 func (s State) Rejudge(p Policy, now time.Time) State {
 	switch {
 	case s.Status == Warn && s.InWindow():
 		s.Extra = now.Add(p.Grace).Sub(s.Ends)
 	case s.InOutage():
-		return State{}
+		return State{Status: Pending, Earned: s.Earned, Streak: s.Streak}
 	}
 	return s
 }
@@ -87,12 +87,12 @@ func (s State) Next(p Policy, o Outcome, began, now time.Time) State {
 		return State{Status: Fail, Earned: s.Earned}
 	case !s.InWindow():
 		s.Ends = now.Add(p.Grace)
-		if s.Earned {
+		if s.Status == Pass {
 			s.Status = Warn
 		}
 	case began.Before(s.Ends):
 	case began.Before(s.Ends.Add(s.Extra)):
-		return State{Ends: s.Ends.Add(s.Extra)}
+		return State{Status: Pending, Earned: s.Earned, Ends: s.Ends.Add(s.Extra)}
 	default:
 		// Only an attempt begun after the window proves that the outage
 		// outlasted it. One that merely ended late is old evidence.
@@ -102,7 +102,7 @@ func (s State) Next(p Policy, o Outcome, began, now time.Time) State {
 }
 
 func (s State) pass(p Policy, o Outcome) State {
-	if s.Earned && s.InOutage() && s.Streak+1 < p.Threshold {
+	if s.Earned && (s.InOutage() || s.Status == Pending) && s.Streak+1 < p.Threshold {
 		s.Streak++
 		return s
 	}

@@ -6,9 +6,12 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+	"unicode"
 
 	"github.com/health/health/internal/safetext"
 )
@@ -153,17 +156,26 @@ func (r *record) writeTo(handler slog.Handler) {
 	if r.err != nil {
 		text := safetext.Error(r.err, maxError)
 		if r.ifNew {
-			if text == r.cause.text {
+			if gist(text) == r.cause.text {
 				return
 			}
 			r.cause.lastFound = r.at
 		}
 		if r.cause != nil {
-			r.cause.text = text
+			r.cause.text = gist(text)
 		}
 		out.Add("error", text)
 	}
 	_ = handler.Handle(ctx, out) // there is nowhere to report a broken log
+}
+
+// gist leaves the durations out of a text: an error that says how long it has
+// lasted is no new cause.
+func gist(text string) string {
+	return strings.Join(slices.DeleteFunc(strings.Fields(text), func(word string) bool {
+		_, err := time.ParseDuration(strings.Trim(word, "().,:;"))
+		return err == nil && strings.ContainsFunc(word, unicode.IsLetter)
+	}), " ")
 }
 
 // Flush waits until the queue is empty, but for at most 250ms.
