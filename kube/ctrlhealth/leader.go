@@ -1,0 +1,52 @@
+package ctrlhealth
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"time"
+
+	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/health/health"
+	"github.com/health/health/kube"
+)
+
+// leaderChecks returns the check of the manager's lease, if it has one. None is
+// needed on Liveness: a manager that loses its lease ends.
+func leaderChecks(restConfig *rest.Config, opts manager.Options, margin time.Duration) ([]health.Check, error) {
+	if !opts.LeaderElection {
+		return nil, nil
+	}
+	lock, isLease := opts.LeaderElectionResourceLockInterface.(*resourcelock.LeaseLock)
+	if opts.LeaderElectionResourceLockInterface == nil {
+		var err error
+		if lock, err = defaultLock(restConfig, opts); err != nil {
+			return nil, err
+		}
+	} else if !isLease {
+		return nil, nil
+	}
+	return []health.Check{{Name: "leader", Checker: kube.NewLease(lock, kube.LeaseConfig{Margin: margin})}}, nil
+}
+
+// defaultLock names the lease that the manager chooses, and does not show.
+func defaultLock(restConfig *rest.Config, opts manager.Options) (*resourcelock.LeaseLock, error) {
+	client, err := coordination.NewForConfig(cmp.Or(opts.LeaderElectionConfig, restConfig))
+	if err != nil {
+		return nil, fmt.Errorf("cannot make a client for the lease: %w", err)
+	}
+	lock := &resourcelock.LeaseLock{Client: client}
+	lock.LeaseMeta.Namespace, lock.LeaseMeta.Name = opts.LeaderElectionNamespace, opts.LeaderElectionID
+	if lock.LeaseMeta.Namespace == "" {
+		own, err := os.ReadFile("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+		if err != nil {
+			return nil, fmt.Errorf("set LeaderElectionNamespace: %w", err)
+		}
+		lock.LeaseMeta.Namespace = string(own)
+	}
+	return lock, nil
+}

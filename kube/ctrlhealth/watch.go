@@ -1,0 +1,54 @@
+package ctrlhealth
+
+import (
+	"context"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/health/health/kube"
+)
+
+// watchFunc returns a way to open an informer's watch that gives up when told to.
+// Before client-go v0.33, a Watcher takes no context; one call at most is then
+// left waiting for a silent server.
+func watchFunc(lw cache.Watcher) kube.WatchFunc {
+	type opened struct {
+		watch.Interface
+		err error
+	}
+	open := func(_ context.Context, opts metav1.ListOptions) (watch.Interface, error) { return lw.Watch(opts) }
+	if modern, ok := lw.(interface {
+		WatchWithContext(context.Context, metav1.ListOptions) (watch.Interface, error)
+	}); ok {
+		open = modern.WatchWithContext
+	}
+	turn := make(chan struct{}, 1)
+	return func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+		result := make(chan opened)
+		go func() {
+			select {
+			case turn <- struct{}{}:
+				defer func() { <-turn }()
+			case <-ctx.Done():
+				return
+			}
+			w, err := open(ctx, opts)
+			select {
+			case result <- opened{w, err}:
+			case <-ctx.Done():
+				if err == nil {
+					w.Stop()
+				}
+			}
+		}()
+		select {
+		case o := <-result:
+			return o.Interface, o.err
+		case <-ctx.Done():
+			return nil, fmt.Errorf("the API server does not answer: %w", ctx.Err())
+		}
+	}
+}

@@ -1,0 +1,12 @@
+// Package kube ties a registry to the Kubernetes API, through client-go. It is a
+// module of its own, so that other users of the library do not depend on Kubernetes.
+//
+// An operator can be alive and do nothing. A [Cache] notices an informer whose
+// watch has stalled. A [Lease] notices that nobody leads, or that this replica
+// works on without the lease. Package ctrlhealth sets both up for a
+// controller-runtime manager.
+//
+// Both checkers go by the probe that they are registered for. On Liveness they
+// fail only for what a restart can cure, and report the rest, such as a missing
+// permission, as a warning. On Readiness, and during startup, the rest fails too.
+package kube
