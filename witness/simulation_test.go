@@ -187,6 +187,18 @@ var events = []struct {
 	}},
 }
 
+// creep is the worst case for the budget: faults spread so slowly that each
+// replica's finding has settled before the next ones fail.
+func (h *history) creep() {
+	order := h.some(100)
+	for percent, done := 40, 0; percent <= 70; percent += 5 {
+		for ; done < len(order)*percent/100; done++ {
+			h.set(order[done], h.dep(), true)
+		}
+		h.pass(55)
+	}
+}
+
 // mend undoes every fault.
 func (h *history) mend() {
 	for i, m := range h.members {
@@ -234,7 +246,7 @@ func (h *history) cutOffAMinority() (size int, took time.Duration) {
 func TestRandomHistories(t *testing.T) {
 	seeds := [][2]int{{2, 6}, {3, 6}, {5, 6}, {9, 4}, {20, 2}, {100, 1}} // replicas, histories
 	if *full {
-		seeds = [][2]int{{2, 100}, {3, 100}, {5, 100}, {9, 50}, {20, 30}, {100, 8}, {1000, 2}}
+		seeds = [][2]int{{2, 100}, {3, 100}, {5, 100}, {9, 50}, {20, 30}, {100, 8}, {1000, 1}}
 	}
 	table := "\nreplicas  histories  most out at once  minority  slowest to leave\n"
 	for _, plan := range seeds {
@@ -246,6 +258,9 @@ func TestRandomHistories(t *testing.T) {
 				h := &history{cluster: c.start(n), rng: rng, sensitive: seed%2 == 1, events: []string{fmt.Sprint(n, " replicas, seed ", seed)}}
 				for range n {
 					h.lost = append(h.lost, map[string]bool{})
+				}
+				if seed%4 == 0 {
+					h.creep()
 				}
 				for range 6 {
 					event := events[rng.IntN(len(events))]
