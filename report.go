@@ -50,6 +50,19 @@ type Result struct {
 	Attempts, Failures uint64        // that have ended; a cancelled attempt is neither
 }
 
+// GraceLeft returns how much more failure would be tolerated now: all of Grace
+// while the check passes, less and less in a window, and none once it has failed.
+func (r Result) GraceLeft() time.Duration {
+	switch {
+	case !r.GraceEnds.IsZero():
+		return max(time.Until(r.GraceEnds), 0)
+	case r.Status == Pass || r.Status == Warn:
+		return r.Grace
+	default:
+		return 0
+	}
+}
+
 // A Report is a copy of what decides a probe.
 type Report struct {
 	// Status is Fail exactly when the probe does not pass. Otherwise it is Warn

@@ -78,7 +78,7 @@ func (a *answer) appendDetail(b []byte, f *finding) []byte {
 		}
 		b = put(b, "failing, tolerated by grace until ")
 		b = f.GraceEnds.UTC().AppendFormat(b, time.RFC3339)
-		b = put(b, " (", max(time.Until(f.GraceEnds), 0).Round(100*time.Millisecond).String(), " left): ")
+		b = put(b, " (", f.GraceLeft().Round(100*time.Millisecond).String(), " left): ")
 	case f.Status == Warn:
 		b = put(b, "degraded: ")
 	case f.flag != "":

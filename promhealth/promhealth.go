@@ -18,7 +18,6 @@ package promhealth
 
 import (
 	"errors"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -41,7 +40,8 @@ func New(reg *health.Registry) prometheus.Collector {
 		figures: []figure{
 			{perCheck("grace_seconds", "Length of the grace window."), prometheus.GaugeValue,
 				func(r *health.Result) float64 { return r.Grace.Seconds() }},
-			{perCheck("grace_left_seconds", "Grace left: all of it while passing, and 0 once failed."), prometheus.GaugeValue, graceLeft},
+			{perCheck("grace_left_seconds", "Grace left: all of it while passing, and 0 once failed."), prometheus.GaugeValue,
+				func(r *health.Result) float64 { return r.GraceLeft().Seconds() }},
 			{perCheck("last_pass_timestamp_seconds", "When the check last passed; 0 if it never has."), prometheus.GaugeValue, lastPass},
 			{perCheck("duration_seconds", "How long the last attempt took."), prometheus.GaugeValue,
 				func(r *health.Result) float64 { return r.Duration.Seconds() }},
@@ -108,17 +108,6 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 		for _, f := range c.figures {
 			ch <- prometheus.MustNewConstMetric(f.desc, f.kind, f.value(&res), res.Name)
 		}
-	}
-}
-
-func graceLeft(r *health.Result) float64 {
-	switch {
-	case !r.GraceEnds.IsZero():
-		return max(time.Until(r.GraceEnds), 0).Seconds()
-	case r.Status == health.Pass || r.Status == health.Warn:
-		return r.Grace.Seconds()
-	default:
-		return 0
 	}
 }
 
