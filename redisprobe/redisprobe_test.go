@@ -1,0 +1,83 @@
+package redisprobe_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/health/health"
+	"github.com/health/health/healthtest"
+	"github.com/health/health/redisprobe"
+)
+
+func Example() {
+	// This stands in for a replica. With go-redis: return rdb.Do(ctx, args...).Result()
+	do := func(_ context.Context, args ...any) (any, error) {
+		if args[0] == "SETRANGE" {
+			return nil, errors.New("READONLY You can't write against a read only replica.")
+		}
+		return "role:slave\r\nmaster_link_status:up\r\n", nil
+	}
+	ctx := context.Background()
+	fmt.Println(redisprobe.New(do, redisprobe.Config{}).Check(ctx))
+	fmt.Println(redisprobe.New(do, redisprobe.Config{Writes: true}).Check(ctx))
+	// Output:
+	// <nil>
+	// server is a read-only replica: READONLY You can't write against a read only replica.
+}
+
+func TestAMissingFunctionIsNeverAWarning(t *testing.T) {
+	probe := redisprobe.New(nil, redisprobe.Config{Optional: true})
+	assert.ErrorContains(t, probe.Validate(), "nil")
+	err := probe.Check(t.Context())
+	assert.ErrorContains(t, err, "nil")
+	assert.False(t, health.IsDegraded(err))
+}
+
+func TestOtherClientsGiveBytesAndWrapErrors(t *testing.T) {
+	inBytes := func(context.Context, ...any) (any, error) { return []byte("role:master\r\nloading:1\r\n"), nil }
+	assert.EqualError(t, redisprobe.New(inBytes, redisprobe.Config{}).Check(t.Context()), "server is loading its data")
+
+	cause := errors.New("CLUSTERDOWN The cluster is down")
+	wraps := func(context.Context, ...any) (any, error) { return nil, fmt.Errorf("cache: %w", cause) }
+	err := redisprobe.New(wraps, redisprobe.Config{}).Check(t.Context())
+	assert.ErrorIs(t, err, cause)
+	assert.ErrorContains(t, err, "cluster is down: cache")
+}
+
+func TestAClientThatHangsIsBoundedAndOnlyWarnsIfOptional(t *testing.T) {
+	for _, optional := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			var calls atomic.Int32
+			release := make(chan struct{})
+			reg := healthtest.New(t, health.Check{Name: "cache", Checker: redisprobe.New(func(context.Context, ...any) (any, error) {
+				calls.Add(1)
+				<-release
+				return "role:master", nil
+			}, redisprobe.Config{Optional: optional})})
+			time.Sleep(3 * time.Second)
+			for range 300 {
+				require.Equal(t, optional, reg.IsReady())
+				time.Sleep(time.Second)
+			}
+			assert.EqualValues(t, 8, calls.Load())
+			close(release)
+			time.Sleep(10 * time.Second)
+			assert.True(t, reg.IsReady())
+		})
+	}
+}
+
+func TestAClientThatPanicsUsesUpNothing(t *testing.T) {
+	probe := redisprobe.New(func(context.Context, ...any) (any, error) { panic("boom") }, redisprobe.Config{})
+	for range 20 {
+		require.ErrorIs(t, probe.Check(t.Context()), health.ErrPanic)
+	}
+}
