@@ -38,20 +38,21 @@ func pages(t *testing.T) []string {
 // What a piece of code may use without declaring it.
 const given = `
 var (
-	ctx    context.Context
-	reg    *health.Registry
-	mux    *http.ServeMux
-	app    http.Handler
-	client *clientv3.Client
-	conn   *grpc.ClientConn
-	db     *sql.DB
-	token  string
-	work   func(context.Context) error
+	ctx       context.Context
+	reg       *health.Registry
+	mux       *http.ServeMux
+	app       http.Handler
+	client    *clientv3.Client
+	conn      *grpc.ClientConn
+	db        *sql.DB
+	connector driver.Connector
+	token     string
+	work      func(context.Context) error
 )`
 
 // The packages that it may name, each as path or name=path.
 var packages = strings.Fields(`
-	context crypto/subtle database/sql errors log log/slog rand=math/rand/v2 net/http net/http/httptest os os/signal syscall
+	context crypto/subtle database/sql database/sql/driver errors log log/slog rand=math/rand/v2 net/http net/http/httptest os os/signal syscall
 	testing testing/synctest time
 	encoding/json fmt ~/internal/lab/manual/pb
 	~ ~/backends ~/drain ~/grpchealth ~/healthtest ~/httpprobe ~/inference ~/kvstore ~/promhealth ~/reload ~/tcpprobe ~/witness
@@ -60,6 +61,7 @@ var packages = strings.Fields(`
 	google.golang.org/grpc healthpb=google.golang.org/grpc/health/grpc_health_v1
 	github.com/prometheus/client_golang/prometheus github.com/stretchr/testify/require
 	chi=github.com/go-chi/chi/v5 github.com/gin-gonic/gin echo=github.com/labstack/echo/v4 redis=github.com/redis/go-redis/v9
+	github.com/lib/pq github.com/jackc/pgx/v5/pgxpool github.com/jackc/pgx/v5/stdlib
 	sigs.k8s.io/controller-runtime/pkg/manager`)
 
 // goFile makes a source file of code, with the imports that it needs.

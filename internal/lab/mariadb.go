@@ -1,0 +1,31 @@
+package lab
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// MariaDB runs a server, and returns its address once it answers. The user "root"
+// has no password. It lasts as long as the test.
+func MariaDB(t testing.TB) string {
+	t.Helper()
+	program, err := filepath.EvalSymlinks(Need(t, "mariadbd", howToGetServers))
+	if err != nil {
+		t.Fatal(err)
+	}
+	base, addr := filepath.Dir(filepath.Dir(program)), Addr(t)
+	common := []string{"--no-defaults", "--basedir=" + base, "--datadir=" + t.TempDir(), "--tmpdir=" + t.TempDir(),
+		"--skip-name-resolve", "--innodb-log-file-size=4M"}
+	outputOf(t, exec.Command(filepath.Join(base, "bin", "mariadb-install-db"),
+		append(common, "--auth-root-authentication-method=normal", "--skip-test-db")...))
+	args := append(common[:len(common):len(common)], "--bind-address=127.0.0.1", "--port="+port(addr), "--socket=socket")
+	if os.Geteuid() == 0 {
+		args = append(args, "--user=root")
+	}
+	server := Run(t, exec.Command(program, args...))
+	Await(t, "MariaDB answers", func() bool { return strings.Contains(server.Output.String(), "ready for connections") })
+	return addr
+}
