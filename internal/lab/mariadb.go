@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -21,7 +22,7 @@ func MariaDB(t testing.TB) string {
 		"--skip-name-resolve", "--innodb-log-file-size=4M"}
 	outputOf(t, exec.Command(filepath.Join(base, "bin", "mariadb-install-db"),
 		append(common, "--auth-root-authentication-method=normal", "--skip-test-db")...))
-	args := append(common[:len(common):len(common)], "--bind-address=127.0.0.1", "--port="+port(addr), "--socket=socket")
+	args := slices.Concat(common, []string{"--bind-address=127.0.0.1", "--port=" + port(addr), "--socket=socket"})
 	if os.Geteuid() == 0 {
 		args = append(args, "--user=root")
 	}

@@ -231,3 +231,17 @@ func TestAMalformedDSNIsNotRepeated(t *testing.T) {
 		assert.NotContains(t, fails(t, newProbe(t, connector, writable), "connection string").Error(), "s3cret")
 	}
 }
+
+func TestAConnectTimeoutFreesConnectionsThatGotNoGreeting(t *testing.T) {
+	eachDriver(t, func(t *testing.T, pg *lab.Postgres, connect connect) {
+		proxy := proxyTo(t, pg.Addr)
+		probe := newProbe(t, connect(lab.PostgresURL(proxy.Addr())+"&connect_timeout=2"), writable)
+		proxy.Blackhole()
+		for range 12 {
+			require.ErrorIs(t, checkWithin(probe, brief/4), health.ErrTimeout)
+		}
+		proxy.Sever()
+		require.NoError(t, proxy.Heal())
+		awaitPass(t, probe)
+	})
+}

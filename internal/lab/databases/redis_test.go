@@ -3,6 +3,7 @@ package databases
 import (
 	"context"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -209,4 +210,22 @@ func TestAClientWithDefaultOptionsStillGivesTheCause(t *testing.T) {
 		replica.Stop()
 		awaitError(t, inUsualTime, "server is unreachable")
 	})
+}
+
+func TestRedisThatIsBusyOrCannotSave(t *testing.T) {
+	eachRedis(t, func(t *testing.T, server *lab.Redis) {
+		admin := dial(t, server.Addr, "")
+		killed := make(chan error, 1)
+		go func() { killed <- admin.Eval(t.Context(), "while true do end", nil).Err() }()
+		awaitError(t, admin.probe(reads), "server is busy with a script")
+		admin.must("SCRIPT KILL")
+		require.Error(t, <-killed)
+		require.NoError(t, check(admin.probe(reads)))
+
+		require.NoError(t, os.RemoveAll(admin.ConfigGet(t.Context(), "dir").Val()["dir"]))
+		require.NoError(t, admin.ConfigSet(t.Context(), "save", "3600 1").Err())
+		admin.must("BGSAVE")
+		awaitError(t, admin.probe(writes), "server cannot save its data")
+		_ = fails(t, admin.probe(reads), "server cannot save its data")
+	}, "--busy-reply-threshold", "10")
 }
