@@ -1,0 +1,22 @@
+//go:build unix
+
+package kubelab
+
+import (
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// Freeze stops the server's process. Its port still accepts connections.
+func (s *Server) Freeze(t testing.TB) {
+	t.Helper()
+	require.NoError(t, s.process.Signal(syscall.SIGSTOP))
+}
+
+// Thaw undoes Freeze.
+func (s *Server) Thaw(t testing.TB) {
+	t.Helper()
+	require.NoError(t, s.process.Signal(syscall.SIGCONT))
+}
