@@ -1,0 +1,145 @@
+// Package otelhealth exposes a registry to OpenTelemetry: [Register] for metrics,
+// and [Hook] for a span round each attempt. It uses only the API, so the program
+// brings the SDK. No attribute holds error text.
+//
+// It is a module of its own, and so costs other users of the library nothing.
+package otelhealth
+
+import (
+	"context"
+	"errors"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/health/health"
+)
+
+const (
+	scope     = "github.com/health/health/otelhealth"
+	checkName = attribute.Key("health.check.name")
+)
+
+// Register makes the provider observe reg, until the registration is undone. A
+// collection reads the registry, and runs no check. attrs are added to every
+// point, to tell two registries apart.
+//
+// As OpenTelemetry has it for states, each x.status is 1 for the present value of
+// the attribute x.state, and 0 for the others.
+//
+//	health.probe.status          by health.probe.name: pass, fail
+//	health.group.status          by health.group.name: pass, fail
+//	health.maintenance.status    on, off
+//	health.check.status          by health.check.name: pending, pass, warn, fail
+//	health.check.mode.status     likewise: enforce, observe, off
+//	health.check.grace.limit     s
+//	health.check.grace.left      s
+//	health.check.last_pass.time  s since 1970; absent before the first pass
+//	health.check.duration        s, of the last attempt
+//	health.check.attempts
+//	health.check.failures
+func Register(reg *health.Registry, provider metric.MeterProvider, attrs ...attribute.KeyValue) (metric.Registration, error) {
+	if reg == nil || provider == nil {
+		return nil, errors.New("otelhealth: Register needs a registry and a provider, such as otel.GetMeterProvider()")
+	}
+	b := builder{meter: provider.Meter(scope)}
+	in := &instruments{
+		reg:         reg,
+		common:      metric.WithAttributes(attrs...),
+		probe:       b.state("health.probe", "Whether the probe passes.", "pass", "fail"),
+		group:       b.state("health.group", "Whether the group is ready.", "pass", "fail"),
+		maintenance: b.state("health.maintenance", "Whether the replica is in maintenance.", "on", "off"),
+		status:      b.state("health.check", "The check's present status.", "pending", "pass", "warn", "fail"),
+		mode:        b.state("health.check.mode", "The mode in force.", "enforce", "observe", "off"),
+		grace:       b.seconds("health.check.grace.limit", "Length of the grace window."),
+		graceLeft:   b.seconds("health.check.grace.left", "Grace left: all of it while passing, and 0 once failed."),
+		lastPass:    b.seconds("health.check.last_pass.time", "When the check last passed, since the Unix epoch."),
+		duration:    b.seconds("health.check.duration", "How long the last attempt took."),
+		attempts:    b.counter("health.check.attempts", "Attempts that have ended."),
+		failures:    b.counter("health.check.failures", "Attempts that failed, tolerated or not."),
+	}
+	if b.err != nil {
+		return nil, b.err
+	}
+	return b.meter.RegisterCallback(in.observe, b.all...)
+}
+
+type instruments struct {
+	reg    *health.Registry
+	common metric.ObserveOption
+
+	probe, group, maintenance, status, mode state
+	grace, graceLeft, lastPass, duration    metric.Float64ObservableGauge
+	attempts, failures                      metric.Int64ObservableCounter
+}
+
+// A state is an instrument with a point for each of its values.
+type state struct {
+	counter metric.Int64ObservableUpDownCounter
+	key     attribute.Key
+	values  []string
+}
+
+func (in *instruments) observe(_ context.Context, o metric.Observer) error {
+	show := func(s state, present string, of ...attribute.KeyValue) {
+		for _, value := range s.values {
+			var n int64
+			if value == present {
+				n = 1
+			}
+			o.ObserveInt64(s.counter, n, in.common, metric.WithAttributes(append(of, s.key.String(value))...))
+		}
+	}
+	verdict := map[bool]string{true: "pass", false: "fail"}
+	for probe, passes := range map[health.Probe]bool{health.Readiness: in.reg.IsReady(), health.Liveness: in.reg.IsLive(), health.Startup: in.reg.IsStarted()} {
+		show(in.probe, verdict[passes], attribute.String("health.probe.name", probe.String()))
+	}
+	for _, group := range in.reg.Groups() {
+		show(in.group, verdict[group.IsReady()], attribute.String("health.group.name", group.Name()))
+	}
+	show(in.maintenance, map[bool]string{true: "on", false: "off"}[in.reg.InMaintenance()])
+
+	for _, res := range in.reg.Report(health.Readiness | health.Liveness | health.Startup).Checks {
+		show(in.status, res.Status.String(), checkName.String(res.Name))
+		show(in.mode, res.Mode.String(), checkName.String(res.Name))
+		check := metric.WithAttributes(checkName.String(res.Name))
+		o.ObserveFloat64(in.grace, res.Grace.Seconds(), in.common, check)
+		o.ObserveFloat64(in.graceLeft, res.GraceLeft().Seconds(), in.common, check)
+		o.ObserveFloat64(in.duration, res.Duration.Seconds(), in.common, check)
+		if !res.LastPass.IsZero() {
+			o.ObserveFloat64(in.lastPass, float64(res.LastPass.UnixMilli())/1000, in.common, check)
+		}
+		o.ObserveInt64(in.attempts, int64(res.Attempts), in.common, check)
+		o.ObserveInt64(in.failures, int64(res.Failures), in.common, check)
+	}
+	return nil
+}
+
+// A builder makes instruments, and collects them and their errors.
+type builder struct {
+	meter metric.Meter
+	all   []metric.Observable
+	err   error
+}
+
+func (b *builder) keep(instrument metric.Observable, err error) {
+	b.all, b.err = append(b.all, instrument), errors.Join(b.err, err)
+}
+
+func (b *builder) state(name, description string, values ...string) state {
+	counter, err := b.meter.Int64ObservableUpDownCounter(name+".status", metric.WithUnit("1"), metric.WithDescription(description))
+	b.keep(counter, err)
+	return state{counter, attribute.Key(name + ".state"), values}
+}
+
+func (b *builder) seconds(name, description string) metric.Float64ObservableGauge {
+	gauge, err := b.meter.Float64ObservableGauge(name, metric.WithUnit("s"), metric.WithDescription(description))
+	b.keep(gauge, err)
+	return gauge
+}
+
+func (b *builder) counter(name, description string) metric.Int64ObservableCounter {
+	counter, err := b.meter.Int64ObservableCounter(name, metric.WithUnit("{attempt}"), metric.WithDescription(description))
+	b.keep(counter, err)
+	return counter
+}
