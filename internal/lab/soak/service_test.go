@@ -19,6 +19,8 @@ import (
 
 	"github.com/health/health"
 	"github.com/health/health/kvstore"
+	"github.com/health/health/reload"
+	"github.com/health/health/witness"
 )
 
 const (
@@ -57,10 +59,25 @@ func serve(addr string, endpoints []string) error {
 	err = reg.Register(
 		health.Check{Name: "etcd", Checker: kvstore.New(client, kvstore.Config{}), Grace: grace, Interval: interval, Timeout: timeout},
 		health.Check{Name: "routes", Checker: feed, Grace: grace, Interval: interval, Timeout: timeout},
-		health.Check{Name: "loop", Checker: loop, Probes: health.Liveness, Grace: grace, Interval: interval})
+		health.Check{Name: "loop", Checker: loop, Probes: health.Liveness, Interval: interval})
 	if err != nil {
 		return err
 	}
+	if err := addWitness(reg, http.DefaultServeMux, client, true, strings.Fields(os.Getenv("SOAK_PEERS"))); err != nil {
+		return err
+	}
+	for _, name := range []string{"etcd", "witnessed"} {
+		group, err := reg.Group(name, name)
+		if err != nil {
+			return err
+		}
+		http.Handle("/ready/"+name, group)
+	}
+	files, err := reload.New(reg, reload.Config{Dirs: []string{os.Getenv("SOAK_VARS")}, Interval: interval})
+	if err != nil {
+		return err
+	}
+	go func() { log.Fatal(files.Run(context.Background())) }()
 	reg.Start()
 	reg.Mount(http.DefaultServeMux)
 	http.HandleFunc("/usage", func(w http.ResponseWriter, _ *http.Request) {
@@ -72,4 +89,17 @@ func serve(addr string, endpoints []string) error {
 		fmt.Fprint(w, runtime.NumGoroutine(), len(fds), mem.HeapAlloc>>10)
 	})
 	return http.ListenAndServe(addr, nil)
+}
+
+// addWitness adds the check "witnessed", to the service or to one of its peers.
+func addWitness(reg *health.Registry, mux *http.ServeMux, client *clientv3.Client, groupOnly bool, peers []string) error {
+	fleet, err := witness.NewFleet(reg, witness.Config{Peers: witness.Static(peers...)})
+	if err != nil {
+		return err
+	}
+	mux.Handle("/witness", fleet)
+	return reg.Register(health.Check{
+		Name: "witnessed", Checker: fleet.Guard("etcd", kvstore.New(client, kvstore.Config{})),
+		GroupOnly: groupOnly, Grace: grace, Interval: interval, Timeout: timeout + 2*time.Second,
+	})
 }

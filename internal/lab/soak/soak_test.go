@@ -9,10 +9,14 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"log/slog"
 	"maps"
 	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -24,6 +28,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/health/health"
+	"github.com/health/health/healthtest"
 	"github.com/health/health/internal/lab"
 )
 
@@ -34,6 +40,10 @@ var (
 
 const either = 0
 
+// paths are the registry's readiness, a group of one of its checks, and a group of
+// a check that has a witness.
+var paths = [...]string{"/readyz", "/ready/etcd", "/ready/witnessed"}
+
 type soak struct {
 	t       *testing.T
 	rng     *rand.Rand
@@ -41,14 +51,25 @@ type soak struct {
 	link    lab.Link
 	service *lab.Process
 	url     string
+	vars    string // the directory that the service follows
 
-	// What /readyz must say. A new pointer marks a new period, and an answer is
+	// What each path must say. A new pointer marks a new period, and an answer is
 	// judged only if it was asked and given within one.
-	want   atomic.Pointer[int]
+	want   atomic.Pointer[[len(paths)]int]
 	judged atomic.Int64
 }
 
-func (s *soak) expect(code int) { s.want.Store(&code) }
+func (s *soak) expect(registry, group, witnessed int) {
+	s.want.Store(&[...]int{registry, group, witnessed})
+}
+
+// set writes a variable, and waits until the service has logged the text once more.
+func (s *soak) set(name, value, logs string) {
+	before := strings.Count(s.service.Output.String(), logs)
+	require.NoError(s.t, os.WriteFile(filepath.Join(s.vars, name), []byte(value+"\n"), 0o600))
+	lab.Await(s.t, "the service logs "+logs, func() bool { return strings.Count(s.service.Output.String(), logs) > before })
+	s.says("")() // an answer takes the lock, so the verdict has been published
+}
 
 // last lets a fault that has been staged go on for d.
 func (s *soak) last(d time.Duration) {
@@ -63,16 +84,47 @@ func (s *soak) blip(cut func()) {
 	s.heal()
 }
 
-func (s *soak) outage(cut, heal func()) {
-	began := time.Now()
-	timer := time.AfterFunc(grace-interval, func() { s.expect(either) })
+// outage lasts until every verdict shows it. witnessed is what that path must say
+// in the end: the fault is either the service's own, or everyone's.
+func (s *soak) outage(cut, heal func(), witnessed int) {
+	began, meanwhile := time.Now(), map[int]int{200: 200, 503: either}[witnessed]
+	timer := time.AfterFunc(grace-interval, func() { s.expect(either, either, meanwhile) })
 	defer timer.Stop()
 	cut()
 	s.last(interval + grace + 2*timeout - time.Since(began) + time.Second/2) // the half: for the fault to take hold
-	s.expect(503)
+	s.expect(503, 503, meanwhile)
+	lab.Await(s.t, "the witness has decided", lab.Answers(s.url+paths[2], witnessed))
+	s.expect(503, 503, witnessed)
 	s.last(2 * time.Second)
-	s.expect(either)
+	s.expect(either, either, meanwhile)
 	heal()
+}
+
+// backOut stops enforcing one check after the other in an outage, and goes back.
+func (s *soak) backOut() {
+	mode := []string{"observe", "off"}[s.rng.IntN(2)]
+	s.expect(503, either, 503)
+	s.set("HEALTH_ETCD_MODE", mode, "check=etcd from=enforce")
+	s.expect(503, 200, 503)
+	s.last(time.Second)
+	s.expect(either, 200, 503)
+	s.set("HEALTH_ROUTES_MODE", mode, "check=routes from=enforce")
+	s.expect(200, 200, 503)
+	s.last(2 * time.Second)
+	s.expect(either, either, either)
+	s.set("HEALTH_ETCD_MODE", "", "check=etcd from="+mode)
+	s.set("HEALTH_ROUTES_MODE", "", "check=routes from="+mode)
+	s.heal()
+}
+
+func (s *soak) maintenance() {
+	s.expect(either, either, either)
+	s.set("HEALTH_MAINTENANCE", "true", "health maintenance:")
+	s.expect(503, 503, 503)
+	s.blip(s.link.Refuse)
+	s.last(3 * time.Second)
+	s.expect(either, either, either)
+	s.set("HEALTH_MAINTENANCE", "false", "health maintenance is over")
 }
 
 func (s *soak) freeze(meanwhile func()) {
@@ -85,12 +137,19 @@ func (s *soak) freeze(meanwhile func()) {
 func (s *soak) faults() map[string]func() {
 	restart := func(members ...int) func() { return func() { require.NoError(s.t, s.cluster.Start(members...)) } }
 	return map[string]func(){
-		"short refusal":   func() { s.blip(s.link.Refuse) },
-		"short blackhole": func() { s.blip(s.link.Blackhole) },
-		"one endpoint":    func() { s.blip(s.link[s.rng.IntN(3)].Blackhole) },
-		"long refusal":    func() { s.outage(s.link.Refuse, s.heal) },
-		"long blackhole":  func() { s.outage(s.link.Blackhole, s.heal) },
-		"quorum lost":     func() { s.outage(func() { s.cluster.Stop(0, 1) }, restart(0, 1)) },
+		"short refusal":    func() { s.blip(s.link.Refuse) },
+		"short blackhole":  func() { s.blip(s.link.Blackhole) },
+		"one endpoint":     func() { s.blip(s.link[s.rng.IntN(3)].Blackhole) },
+		"long refusal":     func() { s.outage(s.link.Refuse, s.heal, 503) },
+		"long blackhole":   func() { s.outage(s.link.Blackhole, s.heal, 503) },
+		"quorum lost":      func() { s.outage(func() { s.cluster.Stop(0, 1) }, restart(0, 1), 200) },
+		"check backed out": func() { s.outage(s.link.Refuse, s.backOut, 503) },
+		"maintenance":      s.maintenance,
+		"bad value": func() {
+			s.set("HEALTH_ETCD_GRACE", "soon", "cannot be applied")
+			s.blip(s.link.Refuse)
+			s.set("HEALTH_ETCD_GRACE", "", "apply again")
+		},
 		"leader dies": func() {
 			leader := s.cluster.Leader()
 			s.cluster.Stop(leader)
@@ -117,21 +176,23 @@ func (s *soak) says(text string) func() bool {
 }
 
 func (s *soak) settle() {
-	lab.Await(s.t, "all checks pass", s.says("[+]etcd ok\n[+]routes ok\nreadyz check passed"))
-	s.expect(200)
+	lab.Await(s.t, "all checks pass", s.says("[+]etcd ok\n[+]routes ok\n[+]witnessed ok\nreadyz check passed"))
+	s.expect(200, 200, 200)
 	lab.Await(s.t, "there is a leader", func() bool { return s.cluster.Leader() >= 0 })
 	s.last(3 * time.Second) // for every connection to come back
 }
 
 func (s *soak) probe(ctx context.Context) {
-	for tick := time.Tick(10 * time.Millisecond); ctx.Err() == nil && !s.t.Failed(); <-tick {
-		want := s.want.Load()
-		code, body := lab.Get(s.url + "/readyz")
-		if want == s.want.Load() && *want != either {
-			assert.Equal(s.t, *want, code, body)
-			s.judged.Add(1)
+	for tick := time.Tick(20 * time.Millisecond); ctx.Err() == nil && !s.t.Failed(); <-tick {
+		for i, path := range paths {
+			want := s.want.Load()
+			code, body := lab.Get(s.url + path)
+			if want == s.want.Load() && want[i] != either {
+				assert.Equal(s.t, want[i], code, "%s: %s", path, body)
+				s.judged.Add(1)
+			}
 		}
-		code, body = lab.Get(s.url + "/livez")
+		code, body := lab.Get(s.url + "/livez")
 		assert.Equal(s.t, 200, code, body)
 	}
 }
@@ -153,6 +214,15 @@ func (s *soak) usage() (least [3]int) {
 	return least
 }
 
+// startPeer starts a replica with a direct line to etcd, and returns its witness's URL.
+func (s *soak) startPeer(service string) string {
+	reg, mux := healthtest.NewWith(s.t, health.Config{Logger: slog.New(slog.DiscardHandler)}), http.NewServeMux()
+	server := httptest.NewServer(mux)
+	s.t.Cleanup(server.Close)
+	require.NoError(s.t, addWitness(reg, mux, lab.Dial(s.t, s.cluster.Endpoints()...), false, []string{"http://" + service + "/witness"}))
+	return server.URL + "/witness"
+}
+
 func TestSoak(t *testing.T) {
 	if *length == 0 {
 		t.Skip("runs only when asked, with -soak 10m")
@@ -161,7 +231,9 @@ func TestSoak(t *testing.T) {
 	s.cluster = lab.ClusterFor(t, lab.Options{Members: 3})
 	s.link = lab.LinkFor(t, s.cluster.Endpoints()...)
 	addr, cmd := lab.Addr(t), exec.Command(os.Args[0])
-	cmd.Env = append(os.Environ(), "SOAK_ADDR="+addr, "SOAK_ETCD="+strings.Join(s.link.Addrs(), " "))
+	s.vars = t.TempDir()
+	cmd.Env = append(os.Environ(), "SOAK_VARS="+s.vars, "SOAK_PEERS="+s.startPeer(addr)+" "+s.startPeer(addr),
+		"SOAK_ADDR="+addr, "SOAK_ETCD="+strings.Join(s.link.Addrs(), " "))
 	s.service, s.url = lab.Run(t, cmd), "http://"+addr
 	writer := lab.Dial(t, s.cluster.Endpoints()...)
 	s.settle()
