@@ -42,21 +42,25 @@ type Check struct {
 	// has passed before, or is on Liveness, gets it. Zero means none.
 	Grace time.Duration
 
-	// Interval is the pause between attempts. Zero means 5s. Jitter shortens
-	// each pause by up to a tenth.
+	// Interval is the pause between attempts while the check passes or warns; see
+	// RetryInterval for the rest. Zero means 5s. Jitter shortens each pause by up to
+	// a tenth.
 	Interval time.Duration
 
 	// Timeout limits one attempt, even if the checker ignores its context. Time in
-	// which the process did not run is not counted. Zero means 3s.
+	// which the process did not run is not counted. Zero means 3s, however long
+	// Interval is.
 	Timeout time.Duration
 
 	// RetryInterval replaces Interval before the first pass and while the check
 	// is Fail. Zero means the lesser of Interval and 1s, and before the first
 	// pass sooner still: a tenth of the time waited so far, but at least 10ms.
+	// Set it if failed attempts do harm, as a wrong password that locks an account.
 	RetryInterval time.Duration
 
 	// SuccessThreshold is how many passes in a row end an outage. The first pass
-	// ever needs no more than itself. Zero means 1.
+	// ever needs no more than itself. After a Fail they come at the pace of
+	// RetryInterval, so by default 3 prove only 2s of health. Zero means 1.
 	SuccessThreshold int
 
 	// MaxCalls is how many calls may be in the checker at once. Raise it for a

@@ -25,7 +25,7 @@ type Checker interface {
 	Check(ctx context.Context) error
 }
 
-// CheckerFunc makes a [Checker] of a function, such as (*sql.DB).PingContext.
+// CheckerFunc makes a [Checker] of a function.
 type CheckerFunc func(ctx context.Context) error
 
 // Check calls f.

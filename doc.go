@@ -1,11 +1,49 @@
 // Package health answers readiness, liveness and startup probes from checks
 // that run in the background.
 //
-// A [Registry] holds checks. Each [Check] wraps a [Checker] with a schedule, a
-// grace window ("tolerate losing etcd for 30 seconds") and, if wanted, a
-// feature flag. Register the checks, call [Registry.Start], mount the handlers,
-// and call [Registry.Close] at the end. Nothing runs before Start, and nothing
-// outlives Close but a call that is stuck in your own code.
+// A [Registry] holds checks. Register them, call [Registry.Start], and mount the
+// handlers:
+//
+//	reg := health.New(health.Config{})
+//	err := reg.Register(health.Check{
+//		Name:    "queue",
+//		Checker: health.CheckerFunc(pingQueue), // a func(context.Context) error
+//		Grace:   30 * time.Second,              // a shorter outage never makes us unready
+//	})
+//	if err != nil {
+//		return err
+//	}
+//	reg.Start()
+//	defer reg.Close()
+//	reg.Mount(mux) // /readyz, /livez and /startupz
+//
+// Nothing runs before Start, and nothing outlives Close but a call that is stuck
+// in your own code.
+//
+// # Checkers
+//
+// A [Checker] returns nil for a pass, and an error for a failure, which its
+// check's Grace tolerates for a while. It can say more by marking the error:
+//
+//	return health.Degraded(err) // it works, with a warning
+//	return health.NoGrace(err)  // waiting cannot help
+//
+// Two checkers are set by the application. A [Gate] says "the cache is loaded",
+// and a [Heartbeat] "the loop is making progress":
+//
+//	loop := health.NewHeartbeat(time.Minute)
+//	err = reg.Register(health.Check{Name: "loop", Checker: loop, Probes: health.Liveness})
+//	loop.Beat() // on each turn of the loop
+//
+// Packages such as kvstore, sqlprobe and httpprobe have checkers for common
+// dependencies, and package witness keeps a shared outage from taking out a whole
+// fleet.
+//
+// # Answers
+//
+// [Registry.IsReady], [Registry.Err] and [Registry.Report] give the verdict in Go,
+// [Registry.Watch] follows it, and [Registry.History] says what happened. A
+// [Group] is readiness for some of the checks.
 //
 // # Design
 //
@@ -21,12 +59,18 @@
 // Error text often holds addresses or passwords, so it goes to the log, and
 // leaves over HTTP only where [Config.ShowErrors] allows.
 //
-// # Environment
+// # Variables
 //
 // HEALTH_<NAME>_MODE, _GRACE, _INTERVAL, _TIMEOUT, _RETRY_INTERVAL and
 // _SUCCESS_THRESHOLD override the fields of the check called NAME, written in
 // upper case with '_' for '-' and '.'. A value that cannot be read is an error
-// from [Registry.Register].
+// from [Registry.Register]. A check with a Flag is only observed until that
+// variable is on.
+//
+// They come from the environment, and [Registry.Override] changes them while the
+// registry runs:
+//
+//	err = reg.Override(map[string]string{"HEALTH_QUEUE_MODE": "observe"})
 //
 // # Testing
 //
