@@ -3,22 +3,18 @@ package manual
 
 import (
 	"encoding/json"
-	"flag"
 	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
-
-var recipes = flag.Bool("recipes", false, "also compile the recipes, which download and build other projects")
 
 const root = "../../.."
 
@@ -60,9 +56,8 @@ var packages = strings.Fields(`
 	clientv3=go.etcd.io/etcd/client/v3 go.etcd.io/etcd/client/v3/concurrency go.etcd.io/etcd/api/v3/mvccpb go.uber.org/zap
 	google.golang.org/grpc healthpb=google.golang.org/grpc/health/grpc_health_v1
 	github.com/prometheus/client_golang/prometheus github.com/stretchr/testify/require
-	chi=github.com/go-chi/chi/v5 github.com/gin-gonic/gin echo=github.com/labstack/echo/v4 redis=github.com/redis/go-redis/v9
-	github.com/lib/pq github.com/jackc/pgx/v5/pgxpool github.com/jackc/pgx/v5/stdlib
-	sigs.k8s.io/controller-runtime/pkg/manager`)
+	redis=github.com/redis/go-redis/v9 github.com/lib/pq github.com/jackc/pgx/v5/pgxpool github.com/jackc/pgx/v5/stdlib
+	~/otelhealth go.opentelemetry.io/otel`)
 
 // goFile makes a source file of code, with the imports that it needs.
 func goFile(code string) string {
@@ -81,9 +76,10 @@ func goFile(code string) string {
 	return file + code
 }
 
-// compile builds the pages' Go code as if it were a package of the module in dir.
-func compile(t *testing.T, dir string, pages []string) {
-	dir, err := filepath.Abs(dir)
+// TestCodeCompiles builds the pages' Go code as if it were a package of the lab.
+// A block that has a word after "go" belongs to another module, whose tests run it.
+func TestCodeCompiles(t *testing.T) {
+	dir, err := filepath.Abs("..")
 	require.NoError(t, err)
 	scratch, files := t.TempDir(), map[string]string{}
 	add := func(name, code string) {
@@ -91,9 +87,12 @@ func compile(t *testing.T, dir string, pages []string) {
 		require.NoError(t, os.WriteFile(filepath.Join(scratch, name), []byte(goFile(code)), 0o600))
 	}
 	add("given", given)
-	for _, page := range pages {
+	for _, page := range pages(t) {
 		for i, block := range regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(read(t, page), -1) {
 			code := block[1]
+			if strings.HasPrefix(code, "package ") {
+				continue // a whole program, which a test runs
+			}
 			if !strings.HasPrefix(code, "func ") && !strings.HasPrefix(code, "type ") {
 				code = "func _() error {\n{\n" + code + "}\nreturn nil\n}"
 			}
@@ -108,14 +107,6 @@ func compile(t *testing.T, dir string, pages []string) {
 	build.Dir = dir
 	out, err := build.CombinedOutput()
 	assert.NoError(t, err, "%s", out)
-}
-
-func TestCodeCompiles(t *testing.T) {
-	const others = root + "/docs/recipes.md"
-	compile(t, "..", slices.DeleteFunc(pages(t), func(page string) bool { return filepath.Base(page) == filepath.Base(others) }))
-	if *recipes {
-		compile(t, "../rivals", []string{others})
-	}
 }
 
 func TestLinksAndTheTestsThatAreNamedExist(t *testing.T) {

@@ -26,7 +26,8 @@ var faults = []fault{
 	{"Dependency calls for 1,000 probes", flood},
 	{"Never passed, with 60 s of grace if offered", neverPassed},
 	{"Error text", errorText},
-	{"Ready after the dependency appears (10 s period)", appears},
+	{"Ready after the dependency appears, 250 ms after start", func(lib library) string { return appears(lib, 250*time.Millisecond, 0) }},
+	{"The same, 30 to 40 s after start", func(lib library) string { return appears(lib, 30*time.Second, 10*time.Second) }},
 }
 
 func faultTable() func() {
@@ -156,20 +157,32 @@ func errorText(lib library) string {
 	return "withheld"
 }
 
-func appears(lib library) string {
-	at := time.Now().Add(250 * time.Millisecond)
-	s := serve(lib, setup{period: 10 * time.Second, check: func(context.Context) error {
-		if time.Now().Before(at) {
-			return errDown
-		}
-		return nil
-	}})
-	time.Sleep(time.Until(at))
-	if !within(30*time.Second, s.passes) {
-		return "never"
+// appears returns the mean wait of 20 services with a period of 10s, whose
+// dependencies appear at even steps from after to after+spread.
+func appears(lib library, after, spread time.Duration) string {
+	const trials = 20
+	waits := make(chan time.Duration)
+	for i := range time.Duration(trials) {
+		go func() {
+			at := time.Now().Add(after + spread*i/trials)
+			s := serve(lib, setup{period: 10 * time.Second, check: func(context.Context) error {
+				if time.Now().Before(at) {
+					return errDown
+				}
+				return nil
+			}})
+			for time.Sleep(time.Until(at)); !s.passes(); {
+				time.Sleep(2 * time.Millisecond)
+			}
+			waits <- time.Since(at)
+		}()
 	}
-	if wait := time.Since(at); wait < time.Second {
-		return fmt.Sprint(wait.Milliseconds(), " ms")
+	var mean time.Duration
+	for range trials {
+		mean += <-waits / trials
 	}
-	return fmt.Sprintf("%.1f s", time.Since(at).Seconds())
+	if mean < time.Second {
+		return fmt.Sprint(mean.Milliseconds(), " ms")
+	}
+	return fmt.Sprintf("%.1f s", mean.Seconds())
 }

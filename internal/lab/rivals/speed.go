@@ -81,20 +81,21 @@ func benchHandler(h http.Handler, target string, parallel bool) string {
 // A question is one kind of answer to time.
 type question struct {
 	title                    string
+	checks                   int
 	fails, details, parallel bool
 	target                   func(service) string // nil: the call that asks "is it healthy?"
 }
 
 var questions = []question{
-	{title: "Passing probe", target: func(s service) string { return s.plain }},
-	{title: "Passing probe, parallel", parallel: true, target: func(s service) string { return s.plain }},
-	{title: `"Is it healthy?"`},
-	{title: `"Is it healthy?", parallel`, parallel: true},
-	{title: "Failing probe", fails: true, target: func(s service) string { return s.plain }},
-	{title: "Failing probe, parallel", fails: true, parallel: true, target: func(s service) string { return s.plain }},
-	{title: "Verbose text", target: func(s service) string { return s.verbose }},
-	{title: "JSON with each check", details: true, target: func(s service) string { return s.json }},
+	{title: "Passing probe", checks: 10, target: plain},
+	{title: "Passing probe", checks: 10_000, target: plain},
+	{title: "Passing probe, parallel", checks: 10, parallel: true, target: plain},
+	{title: `"Is it healthy?"`, checks: 10},
+	{title: "Failing probe", checks: 10, fails: true, target: plain},
+	{title: "JSON with each check", checks: 10, details: true, target: func(s service) string { return s.json }},
 }
+
+func plain(s service) string { return s.plain }
 
 func (q question) measure(lib library, checks int) string {
 	var calls atomic.Int64
@@ -172,37 +173,28 @@ func speedTable() func() {
 		cells  []cell
 	}
 	var lines []line
-	for i, q := range questions {
-		for _, checks := range []int{1, 10, 1000, 10_000} {
-			l := line{title: q.title, checks: checks}
-			if i < 2 {
-				l.floor = newCell("floor"+q.title, func() string { return benchHandler(http.HandlerFunc(floor), "/", q.parallel) })
-			}
-			for _, lib := range libraries {
-				l.cells = append(l.cells, newCell(fmt.Sprint(q.title, checks, lib.name), func() string { return q.measure(lib, checks) }))
-			}
-			lines = append(lines, l)
+	for _, q := range questions {
+		l := line{title: q.title, checks: q.checks}
+		if q.target != nil && !q.fails && !q.details {
+			l.floor = newCell("floor"+q.title, func() string { return benchHandler(http.HandlerFunc(floor), "/", q.parallel) })
 		}
+		for _, lib := range libraries {
+			l.cells = append(l.cells, newCell(fmt.Sprint(q.title, q.checks, lib.name), func() string { return q.measure(lib, q.checks) }))
+		}
+		lines = append(lines, l)
 	}
 	beat := newCell("beat", func() string { return bench(false, func() func() { return health.NewHeartbeat(time.Second).Beat }) })
 
 	return func() {
 		header("Speed. The other columns are times our time.", append([]string{"Answer", "Checks", us, "floor"}, libraryNames()[1:]...)...)
-		type attempt struct{ checks, library int }
-		tooSlow := map[attempt]bool{} // to start: no use trying again
 		for _, l := range lines {
 			ours := timeCell(l.cells[0])
 			texts := []string{l.title, fmt.Sprint(l.checks), ours.String(), ""}
 			if l.floor != nil {
 				texts[3] = timeCell(l.floor).against(ours)
 			}
-			for i, c := range l.cells[1:] {
-				t := timing{note: errTooSlow.Error()}
-				if !tooSlow[attempt{l.checks, i}] {
-					t = timeCell(c)
-				}
-				tooSlow[attempt{l.checks, i}] = t.note == errTooSlow.Error()
-				texts = append(texts, t.against(ours))
+			for _, c := range l.cells[1:] {
+				texts = append(texts, timeCell(c).against(ours))
 			}
 			row(texts...)
 		}
