@@ -1,0 +1,95 @@
+package kube_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/health/health"
+	"github.com/health/health/kube"
+)
+
+// These tests are about the limits, which take minutes. Those against a real
+// server are in internal/lab/kubelab/operator.
+
+type informerAt struct {
+	cache.SharedInformer
+	version string
+}
+
+func (*informerAt) IsStopped() bool                   { return false }
+func (*informerAt) HasSynced() bool                   { return true }
+func (i *informerAt) LastSyncResourceVersion() string { return i.version }
+
+func statusOf(err error) health.Status {
+	switch {
+	case err == nil:
+		return health.Pass
+	case health.IsDegraded(err):
+		return health.Warn
+	}
+	return health.Fail
+}
+
+func TestHowLongACacheMayLag(t *testing.T) {
+	sends := func(events ...watch.Event) kube.WatchFunc {
+		return func(context.Context, metav1.ListOptions) (watch.Interface, error) {
+			w := watch.NewRaceFreeFake()
+			for _, e := range events {
+				w.Action(e.Type, e.Object)
+			}
+			time.AfterFunc(time.Second, w.Stop)
+			return w, nil
+		}
+	}
+	var (
+		behind    = sends(watch.Event{Type: watch.Deleted, Object: &corev1.Pod{}})
+		bookmark  = sends(watch.Event{Type: watch.Bookmark, Object: &corev1.Pod{}})
+		forgotten = sends(watch.Event{Type: watch.Error, Object: &apierrors.NewResourceExpired("too old").ErrStatus})
+		away      = func(context.Context, metav1.ListOptions) (watch.Interface, error) { return nil, errors.New("refused") }
+		broken    = func(context.Context, metav1.ListOptions) (watch.Interface, error) { return watch.NewEmptyWatch(), nil }
+		silent    = func(context.Context, metav1.ListOptions) (watch.Interface, error) { return watch.NewFake(), nil }
+	)
+	type step struct {
+		after   time.Duration
+		version string
+		server  kube.WatchFunc
+		want    health.Status
+	}
+	const minute, warn, fail = time.Minute, health.Warn, health.Fail
+	for name, steps := range map[string][]step{
+		"stalled":                {{0, "5", behind, warn}, {3 * minute, "5", behind, warn}, {time.Second, "5", behind, fail}, {0, "6", sends(), health.Pass}},
+		"moving":                 {{0, "5", behind, warn}, {4 * minute, "6", behind, warn}},
+		"bookmarks are no news":  {{0, "5", bookmark, health.Pass}},
+		"an outage counts anew":  {{0, "5", behind, warn}, {4 * minute, "5", away, warn}, {0, "5", behind, warn}, {4 * minute, "5", behind, fail}},
+		"no answer is no pass":   {{0, "5", broken, warn}, {0, "5", silent, warn}, {time.Hour, "5", silent, warn}},
+		"forgotten":              {{0, "5", forgotten, warn}, {13 * minute, "5", forgotten, warn}, {time.Second, "5", forgotten, fail}},
+		"missed, then forgotten": {{0, "5", behind, warn}, {4 * minute, "5", forgotten, fail}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				var informer informerAt
+				var server kube.WatchFunc
+				checker := kube.NewCache(&informer, func(ctx context.Context, o metav1.ListOptions) (watch.Interface, error) {
+					return server(ctx, o)
+				}, kube.CacheConfig{})
+				for n, s := range steps {
+					time.Sleep(s.after)
+					informer.version, server = s.version, s.server
+					err := checker.Check(t.Context())
+					assert.Equal(t, s.want, statusOf(err), "step %d: %v", n, err)
+				}
+				time.Sleep(time.Minute) // for the watches to end
+			})
+		})
+	}
+}
