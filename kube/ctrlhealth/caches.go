@@ -94,7 +94,7 @@ func (c *caches) current(ctx context.Context) error {
 func (c *caches) usable(ctx context.Context) error {
 	err := checkAll(ctx, slices.DeleteFunc(c.active(), func(i *informer) bool { return i.HasSynced() && !i.refused.Load() }))
 	if (err == nil || health.IsDegraded(err)) && !c.running.Load() {
-		return errors.New("the manager is not running")
+		return errors.New("the manager is starting or stopping")
 	}
 	return err
 }

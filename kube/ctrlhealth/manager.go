@@ -51,6 +51,7 @@ type Manager struct {
 	caches     *caches
 	life, work *health.Heartbeat
 	started    atomic.Bool
+	ended      chan struct{} // closed when Start returns
 }
 
 // NewManager creates a manager as ctrl.NewManager does, and registers its checks.
@@ -68,7 +69,7 @@ func NewManager(reg *health.Registry, restConfig *rest.Config, opts manager.Opti
 	limit := cmp.Or(cfg.MaxReconcile, 5*time.Minute)
 	m := &Manager{
 		reg: reg, probes: newProbeServer(reg, opts), caches: &caches{maxLag: cfg.MaxLag},
-		life: health.NewHeartbeat(limit), work: health.NewHeartbeat(limit),
+		life: health.NewHeartbeat(limit), work: health.NewHeartbeat(limit), ended: make(chan struct{}),
 	}
 	m.life.Standby()
 	m.work.Standby()
@@ -106,6 +107,7 @@ func (m *Manager) Start(ctx context.Context) error {
 	if m.started.Swap(true) {
 		return errors.New("ctrlhealth: the manager has been started already")
 	}
+	defer close(m.ended)
 	m.reg.Start()
 	defer context.AfterFunc(ctx, m.reg.Drain)()
 
@@ -154,8 +156,11 @@ func (s sentinel) Start(ctx context.Context) error {
 	s.m.caches.running.Store(true)
 	<-ctx.Done()
 	s.m.caches.running.Store(false)
-	// Never done: a stop that ends is followed by Drain or Abort, and one that hangs must be noticed.
-	s.m.life.TrackNamed("stopping the manager")
+	done := s.m.life.TrackNamed("stopping the manager")
+	go func() {
+		<-s.m.ended
+		done()
+	}()
 	return nil
 }
 
