@@ -16,7 +16,6 @@ import (
 
 func Example() {
 	reg := health.New(health.Config{})
-	defer reg.Close()
 	config := &rest.Config{Host: "127.0.0.1:0"} // in a program: ctrl.GetConfigOrDie()
 	opts := manager.Options{HealthProbeBindAddress: "127.0.0.1:0", Metrics: metrics.Options{BindAddress: "0"}}
 	mgr, err := ctrlhealth.NewManager(reg, config, opts, ctrlhealth.Config{})
@@ -30,6 +29,7 @@ func Example() {
 	if err := mgr.Add(manager.RunnableFunc(func(context.Context) error { return errors.New("out of luck") })); err != nil {
 		log.Fatal(err)
 	}
+	defer reg.Close()
 	fmt.Println(mgr.Start(context.Background()))
 	fmt.Println(reg.Err(health.Liveness))
 	// Output:
