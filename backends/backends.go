@@ -1,10 +1,11 @@
 // Package backends is the caller's side of readiness: it says which upstream
 // addresses may get traffic.
 //
-// Feed a [Set] the ready and not-ready addresses, from an EndpointSlice, say. An
-// address that Kubernetes calls ready is used at once: probing it again would
-// only delay the first request. One that is not ready yet is probed, because it
-// usually is some time before Kubernetes says so.
+// Feed a [Set] the ready and not-ready addresses; kube.Endpoints, in the module
+// kube, does so from a Service's EndpointSlices. An address that Kubernetes calls
+// ready is used at once: probing it again would only delay the first request. One
+// that is not ready yet is probed, because it usually is some time before
+// Kubernetes says so.
 //
 // What Kubernetes has not confirmed is probed for as long as it is in use, and
 // goes out when a probe fails. A ready address stays in use until it is removed
@@ -128,8 +129,9 @@ func validAddr(addr string) bool {
 
 // Update replaces the addresses, each host:port, in time linear in their number.
 // Those that need no probe are in the snapshot when it returns. An address in
-// both lists counts as not ready. Leave terminating pods out: they may still
-// pass a probe.
+// both lists counts as not ready. Never list a terminating pod as not ready: it
+// may still pass a probe. To make it the last resort, list it as ready while it
+// serves and no other pod does.
 //
 // The slices are neither changed nor kept. A malformed address is an error, and
 // nothing changes. After Close it returns [health.ErrClosed].

@@ -1,0 +1,185 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	discoveryinformers "k8s.io/client-go/informers/discovery/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/health/health"
+	"github.com/health/health/backends"
+)
+
+// EndpointsConfig configures [Endpoints]. Namespace and Service are required.
+type EndpointsConfig struct {
+	// Namespace and Service name the Service whose pods are wanted.
+	Namespace, Service string
+
+	// Port is the name of one of the Service's ports. Empty means its only one.
+	Port string
+
+	// Family is "IPv4" or "IPv6". Only one is used, so that a dual-stack pod counts
+	// once. Empty means IPv4, unless only IPv6 addresses are listed.
+	Family discoveryv1.AddressType
+
+	// Backends is kept up to date by Run; do not call its Update yourself. Nil
+	// means that only [Endpoints.Peers] is wanted.
+	Backends *backends.Set
+
+	// MaxLag is as in [CacheConfig]. Zero means 3m.
+	MaxLag time.Duration
+}
+
+// Endpoints follows the EndpointSlices of one Service, for a [backends.Set] and
+// for a witness. While the API server is away, both keep the last known list. It
+// needs permission to list and watch endpointslices in the group discovery.k8s.io,
+// in the Service's namespace. It is safe for concurrent use.
+//
+// It is also a checker that the list is current, in the manner of a [Cache].
+type Endpoints struct {
+	cfg      EndpointsConfig
+	informer cache.SharedInformer
+	cache    *Cache
+	started  atomic.Bool
+	current  atomic.Pointer[podList] // nil until the first list has been applied
+}
+
+// NewEndpoints starts nothing: call [Endpoints.Run].
+func NewEndpoints(client kubernetes.Interface, cfg EndpointsConfig) (*Endpoints, error) {
+	// A namespace that is read from a file often ends in a newline.
+	cfg.Namespace, cfg.Service, cfg.Port = strings.TrimSpace(cfg.Namespace), strings.TrimSpace(cfg.Service), strings.TrimSpace(cfg.Port)
+	if client == nil {
+		return nil, errors.New("kube.NewEndpoints needs a client")
+	}
+	if err := cfg.validate(); err != nil {
+		return nil, err
+	}
+	tweak := func(opts *metav1.ListOptions) { opts.LabelSelector = discoveryv1.LabelServiceName + "=" + cfg.Service }
+	informer := discoveryinformers.NewFilteredEndpointSliceInformer(client, cfg.Namespace, 0, cache.Indexers{}, tweak)
+	watch := client.DiscoveryV1().EndpointSlices(cfg.Namespace).Watch
+	return &Endpoints{cfg: cfg, informer: informer, cache: NewCache(informer, watch, CacheConfig{Tweak: tweak, MaxLag: cfg.MaxLag})}, nil
+}
+
+func (cfg EndpointsConfig) validate() error {
+	var errs []error
+	expect := func(ok bool, field, want, got string) {
+		if !ok {
+			errs = append(errs, fmt.Errorf("kube: EndpointsConfig.%s must be %s, not %q", field, want, got))
+		}
+	}
+	isName := func(s string) bool { return len(validation.IsDNS1123Label(s)) == 0 }
+	expect(isName(cfg.Namespace), "Namespace", "the name of a namespace", cfg.Namespace)
+	expect(isName(cfg.Service), "Service", "a Service's name, without a domain or port", cfg.Service)
+	expect(cfg.Port == "" || isName(cfg.Port), "Port", "the name of a Service's port", cfg.Port)
+	expect(cfg.Family == "" || cfg.Family == discoveryv1.AddressTypeIPv4 || cfg.Family == discoveryv1.AddressTypeIPv6,
+		"Family", "IPv4, IPv6 or empty", string(cfg.Family))
+	expect(cfg.MaxLag >= 0, "MaxLag", "zero or more", cfg.MaxLag.String())
+	return errors.Join(errs...)
+}
+
+// Run follows the slices until ctx ends, and then returns nil. It outlasts any
+// trouble with the API server, which Check reports. It returns an error if it has
+// been called before, or if it finds Backends closed.
+func (e *Endpoints) Run(ctx context.Context) error {
+	if e.started.Swap(true) {
+		return errors.New("kube: Endpoints.Run may be called only once")
+	}
+	changed := make(chan struct{}, 1)
+	note := func(any) { // any: client-go's signature
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	}
+	if _, err := e.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc: note, DeleteFunc: note, UpdateFunc: func(_, object any) { note(object) },
+	}); err != nil {
+		return err
+	}
+	var informing sync.WaitGroup
+	defer informing.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	informing.Go(func() { e.informer.Run(ctx.Done()) })
+	if !cache.WaitForCacheSync(ctx.Done(), e.informer.HasSynced) {
+		return nil
+	}
+
+	for pods := e.list(); ctx.Err() == nil; {
+		reconsider, err := e.feed(pods)
+		if err != nil {
+			return fmt.Errorf("kube: updating the backends of %s: %w", e.name(), err)
+		}
+		e.current.Store(pods)
+		select {
+		case <-changed:
+			pods = e.list()
+		case <-reconsider:
+		case <-ctx.Done():
+		}
+	}
+	return nil
+}
+
+func (e *Endpoints) name() string { return "Service " + e.cfg.Namespace + "/" + e.cfg.Service }
+
+func (e *Endpoints) list() *podList {
+	var all []*discoveryv1.EndpointSlice
+	for _, object := range e.informer.GetStore().List() {
+		all = append(all, object.(*discoveryv1.EndpointSlice))
+	}
+	return newPodList(all, e.cfg.Family, e.cfg.Port)
+}
+
+// feed updates the backends. If the last resort depends on their probes, it
+// returns a channel that is closed when it should be called again.
+func (e *Endpoints) feed(pods *podList) (reconsider <-chan struct{}, err error) {
+	set := e.cfg.Backends
+	if set == nil {
+		return nil, nil
+	}
+	if len(pods.ready) > 0 || len(pods.lastResort) == 0 {
+		return nil, set.Update(pods.ready, pods.notReady)
+	}
+	inUse, before := set.Snapshot(), e.current.Load()
+	for addr := range inUse.All() {
+		// Admitted early, unless it is in use only because it was ready until now.
+		if before != nil && before.isNotReady(addr) && pods.isNotReady(addr) {
+			return inUse.Changed(), set.Update(nil, pods.notReady)
+		}
+	}
+	return inUse.Changed(), set.Update(pods.lastResort, pods.notReady)
+}
+
+// Check reports what [Cache.Check] does, so it takes a second. Pods that lack the
+// configured port or family fail every probe but Liveness, and a Service without
+// slices is a warning. Whether any pod is usable is for [backends.Set.Check] to say.
+func (e *Endpoints) Check(ctx context.Context) error {
+	if !e.started.Load() {
+		return incurable(ctx, fmt.Errorf("%s: Endpoints.Run has not been called", e.name()))
+	}
+	err := e.cache.Check(ctx)
+	switch pods := e.current.Load(); {
+	case err != nil && !health.IsDegraded(err):
+	case pods != nil && pods.mismatch != nil:
+		err = incurable(ctx, pods.mismatch)
+	case err != nil:
+	case pods == nil:
+		err = incurable(ctx, errors.New("the first list has not been applied yet"))
+	case pods.sliceCount == 0:
+		err = health.Degraded(errors.New("it has no EndpointSlice; see that it exists, and has a selector"))
+	default:
+		return nil
+	}
+	return fmt.Errorf("%s: %w", e.name(), err)
+}
