@@ -4,9 +4,10 @@
 // An operator can be alive and do nothing. A [Cache] notices an informer whose
 // watch has stalled. A [Lease] notices that nobody leads, or that this replica
 // works on without the lease. Package ctrlhealth sets both up for a
-// controller-runtime manager.
+// controller-runtime manager. [Endpoints] follows a Service's EndpointSlices, for a
+// router's backends and a witness's peers.
 //
-// Both checkers go by the probe that they are registered for. On Liveness they
+// Cache and Lease go by the probe that they are registered for. On Liveness they
 // fail only for what a restart can cure, and report the rest, such as a missing
 // permission, as a warning. On Readiness, and during startup, the rest fails too.
 package kube
