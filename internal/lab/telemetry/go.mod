@@ -8,7 +8,7 @@ replace (
 )
 
 require (
-	github.com/health/health v0.0.0-20261225154357-cdc5b63514e7
+	github.com/health/health v0.0.0-20261225160507-3b68f5b2a922
 	github.com/health/health/otelhealth v0.0.0
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.45.0
@@ -27,5 +27,5 @@ require (
 	go.opentelemetry.io/otel/metric v1.45.0 // indirect
 	go.opentelemetry.io/otel/trace v1.45.0 // indirect
 	go.yaml.in/yaml/v3 v3.0.5 // indirect
-	golang.org/x/sys v0.47.0 // indirect
+	golang.org/x/sys v0.50.0 // indirect
 )
