@@ -2,6 +2,7 @@ package health
 
 import (
 	"context"
+	"math"
 	"time"
 )
 
@@ -18,7 +19,7 @@ type attempt struct {
 	cancel       context.CancelFunc // of its call, while that is in the checker
 	trace        *trace             // nil without a hook
 	tickets      *ticket            // of the calls of Refresh that wait
-	calls        int32              // in the checker, its own and earlier ones
+	calls        uint16             // in the checker, its own and earlier ones
 	open         bool               // attempt number seq awaits its result
 	called       bool               // it has had its call
 	afterAbort   bool               // it began after an Abort had been heard
@@ -58,7 +59,7 @@ func (a *attempt) left(c *clock, now moment) time.Duration {
 
 // needsCall reports whether it lacks its call, and there is room for one.
 func (a *attempt) needsCall(maxCalls int) bool {
-	return a.open && !a.called && int(a.calls) < maxCalls
+	return a.open && !a.called && int(a.calls) < min(maxCalls, math.MaxUint16)
 }
 
 // enter makes its call.

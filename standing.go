@@ -15,9 +15,9 @@ type standing struct {
 	lastRun, lastPass  time.Time
 	duration           time.Duration
 	attempts, failures uint64
+	offSince           *time.Time // in counted time; nil unless it was switched off inside a window
 	awaited            bool       // a first pass is outstanding
 	unproven           bool       // it is back from Off, and has had no result since
-	offSince           *time.Time // in counted time; nil unless it was switched off inside a window
 	aborted            bool       // a heartbeat that it reads was aborted, and that is not forgiven
 }
 
