@@ -54,9 +54,9 @@ func (r *Registry) Override(vars map[string]string) error {
 	}
 }
 
-// InMaintenance reports whether HEALTH_MAINTENANCE is on; see [Registry.Override].
+// IsInMaintenance reports whether HEALTH_MAINTENANCE is on; see [Registry.Override].
 // It is one atomic load.
-func (r *Registry) InMaintenance() bool { return r.verdict().has(inMaintenance) }
+func (r *Registry) IsInMaintenance() bool { return r.verdict().has(inMaintenance) }
 
 // A plan is what new variables would do.
 type plan struct {

@@ -184,7 +184,7 @@ func TestMaintenanceTakesAReplicaOutAndPutsItBack(t *testing.T) {
 
 		r.override(vars{"HEALTH_MAINTENANCE": "true\n"})
 		assert.Equal(t, health.Liveness|health.Startup, r.verdicts())
-		assert.True(t, r.InMaintenance() && !r.IsDraining() && !groupVerdict(t, group))
+		assert.True(t, r.IsInMaintenance() && !r.IsDraining() && !groupVerdict(t, group))
 		assert.ErrorIs(t, r.Err(0), health.ErrMaintenance)
 		assert.ErrorIs(t, group.Err(), health.ErrMaintenance)
 		assert.Equal(t, "[-]life cycle failed: registry in maintenance\n[+]db excluded: ok\nreadyz check failed\n", r.body("/readyz?exclude=db"))

@@ -12,7 +12,7 @@ func (s *Server) ModelReady(id Model) bool { return s.wantsTraffic(s.lookUp(id))
 // wantsTraffic takes a drain and maintenance into account, for a balancer that
 // probes one model.
 func (s *Server) wantsTraffic(found lookup) bool {
-	return found.ready && !s.reg.IsDraining() && !s.reg.InMaintenance()
+	return found.ready && !s.reg.IsDraining() && !s.reg.IsInMaintenance()
 }
 
 type lookup struct {

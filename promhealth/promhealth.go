@@ -95,7 +95,7 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	for _, group := range c.reg.Groups() {
 		flag(c.group, group.IsReady(), group.Name())
 	}
-	if c.reg.InMaintenance() {
+	if c.reg.IsInMaintenance() {
 		flag(c.maintenance, true)
 	}
 	for _, res := range c.reg.Report(health.Readiness | health.Liveness | health.Startup).Checks {
