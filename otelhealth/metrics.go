@@ -97,7 +97,7 @@ func (in *instruments) observe(_ context.Context, o metric.Observer) error {
 	for _, group := range in.reg.Groups() {
 		show(in.group, verdict[group.IsReady()], attribute.String("health.group.name", group.Name()))
 	}
-	show(in.maintenance, map[bool]string{true: "on", false: "off"}[in.reg.InMaintenance()])
+	show(in.maintenance, map[bool]string{true: "on", false: "off"}[in.reg.IsInMaintenance()])
 
 	for _, res := range in.reg.Report(health.Readiness | health.Liveness | health.Startup).Checks {
 		show(in.status, res.Status.String(), checkName.String(res.Name))
