@@ -66,13 +66,13 @@ func TestOverrideIsAllOrNothing(t *testing.T) {
 func TestTheLayerCoversLaterChecksAndWarnsOfStrays(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := started(t, health.Check{Name: "db", Checker: passing(), Flag: "DB_READINESS"})
-		layer := vars{"HEALTH_LATE_MODE": "observe", "DB_READYNESS": "on", "HEALTH_MAINTENENCE": "on", "health.yaml": "a: b", "PORT": "80"}
+		layer := vars{"HEALTH_LATE_MODE": "observe", "DB_READYNESS": "on", "HEALTH_MAINTENANZE": "on", "health.yaml": "a: b", "PORT": "80"}
 		r.override(layer)
 		r.override(layer)
 		assert.Equal(t, []string{
 			"WARN health flag is unset, but a variable of a similar name is set flag=DB_READINESS variable=DB_READYNESS",
 			"WARN health variable matches no check registered so far variable=HEALTH_LATE_MODE nearest=HEALTH_DB_MODE",
-			"WARN health variable matches no check registered so far variable=HEALTH_MAINTENENCE nearest=HEALTH_MAINTENANCE",
+			"WARN health variable matches no check registered so far variable=HEALTH_MAINTENANZE nearest=HEALTH_MAINTENANCE",
 		}, r.log.with("WARN"))
 
 		layer["HEALTH_LATE_MODE"] = "off" // the registry has a copy

@@ -87,9 +87,9 @@ func (cfg EndpointsConfig) validate() error {
 	return errors.Join(errs...)
 }
 
-// Run follows the slices until ctx ends, and then returns nil. It outlasts any
-// trouble with the API server, which Check reports. It returns an error if it has
-// been called before, or if it finds Backends closed.
+// Run follows the slices until ctx ends, and returns the context's error. It
+// outlasts any trouble with the API server, which Check reports. It also ends if it
+// has been called before, or if it finds Backends closed.
 func (e *Endpoints) Run(ctx context.Context) error {
 	if e.started.Swap(true) {
 		return errors.New("kube: Endpoints.Run may be called only once")
@@ -112,7 +112,7 @@ func (e *Endpoints) Run(ctx context.Context) error {
 	defer cancel()
 	informing.Go(func() { e.informer.Run(ctx.Done()) })
 	if !cache.WaitForCacheSync(ctx.Done(), e.informer.HasSynced) {
-		return nil
+		return ctx.Err()
 	}
 
 	for pods := e.list(); ctx.Err() == nil; {
@@ -128,7 +128,7 @@ func (e *Endpoints) Run(ctx context.Context) error {
 		case <-ctx.Done():
 		}
 	}
-	return nil
+	return ctx.Err()
 }
 
 func (e *Endpoints) name() string { return "Service " + e.cfg.Namespace + "/" + e.cfg.Service }

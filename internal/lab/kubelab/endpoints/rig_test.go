@@ -137,7 +137,7 @@ func (r *rig) remove(name string) {
 
 func (r *rig) background(run func(context.Context) error) {
 	var running sync.WaitGroup
-	running.Go(func() { assert.NoError(r.t, run(r.t.Context())) })
+	running.Go(func() { assert.ErrorIs(r.t, run(r.t.Context()), context.Canceled) })
 	r.t.Cleanup(running.Wait)
 }
 
