@@ -25,6 +25,6 @@ func sizeTable() {
 	for _, name := range append(libraryNames(), "whole") {
 		added = append(added, fmt.Sprint((size(name)-bare)/1024, " KiB"))
 	}
-	header("Size added to a stripped net/http server.", append(libraryNames(), us+", using its whole API")...)
+	header("Size added to a stripped net/http server.", append(libraryNames(), us+", using most of its API")...)
 	row(added...)
 }

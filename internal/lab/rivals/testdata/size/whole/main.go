@@ -1,4 +1,4 @@
-// This program uses the whole API of the root package.
+// This program uses most of the API of the root package.
 package main
 
 import (
