@@ -94,6 +94,6 @@ func (f *Fleet) Guard(name string, inner health.Checker) health.Checker {
 func able(reg *health.Registry) bool {
 	return reg.IsReady() && !slices.ContainsFunc(reg.Report(health.Readiness).Checks, func(res health.Result) bool {
 		return res.Mode == health.Enforce && !res.GroupOnly &&
-			(errors.Is(res.Err, ErrCutOff) || errors.Is(res.Err, ErrSharedOutage) || errors.Is(res.Err, errNoEvidence))
+			(errors.Is(res.Err, ErrCutOff) || errors.Is(res.Err, ErrSharedOutage) || errors.Is(res.Err, errNeeded) || errors.Is(res.Err, errNoEvidence))
 	})
 }

@@ -27,7 +27,7 @@ func TestAllDependenciesShareOneBudget(t *testing.T) {
 			elapse(time.Second)
 			require.Zero(t, countLeft(c.members))
 		}
-		assert.EqualError(t, c.members[0].err("etcd"), "shared outage: 1 of 8 peers pass and can take traffic: down")
+		assert.EqualError(t, c.members[0].err("etcd"), "staying, since too few peers could take the traffic: 4 of 8 peers are not ready, or fail another check: down")
 
 		for _, m := range c.members[2:6] {
 			m.deps["etcd"].Pass()
@@ -54,7 +54,8 @@ func TestAPeerThatCannotTakeTrafficIsNoReasonToLeave(t *testing.T) {
 			lose("etcd", c.members[0])
 			elapse(10 * time.Minute)
 			assert.True(t, c.members[0].reg.IsReady(), name)
-			assert.ErrorContains(t, c.members[0].err("etcd"), "0 of 2 peers pass and can take traffic", name)
+			assert.ErrorContains(t, c.members[0].err("etcd"), "2 of 2 peers are not ready", name)
+			assert.NotErrorIs(t, c.members[0].err("etcd"), witness.ErrSharedOutage, "the dependency is not to blame")
 		})
 	}
 }

@@ -33,7 +33,10 @@ type result struct {
 // defaultBeat is that of a check with the default Interval and Timeout.
 const defaultBeat = 8 * time.Second
 
-var errNoEvidence = errors.New("no evidence yet of whose fault")
+var (
+	errNoEvidence = errors.New("no evidence yet of whose fault")
+	errNeeded     = errors.New("staying, since too few peers could take the traffic")
+)
 
 func newGuard(f *Fleet, name string, inner health.Checker) *guard {
 	g := &guard{fleet: f, name: name, inner: innerChecker{inner, make(chan struct{}, max(f.cfg.MaxCalls, 1))}, beat: defaultBeat}
@@ -74,6 +77,8 @@ func (g *guard) Check(ctx context.Context) error {
 		return fmt.Errorf("%w: %s: %w", ErrCutOff, found.why, err)
 	case shared:
 		return health.Degraded(fmt.Errorf("%w: %s: %w", ErrSharedOutage, found.why, err))
+	case needed:
+		return health.Degraded(fmt.Errorf("%w: %s: %w", errNeeded, found.why, err))
 	default:
 		return health.Degraded(fmt.Errorf("%w: %s: %w", errNoEvidence, found.why, err))
 	}

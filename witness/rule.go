@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"math"
 	"time"
+
+	"github.com/health/health/internal/safetext"
 )
 
 // This file is the rule by which answers become a finding. It does no I/O and
@@ -15,6 +17,7 @@ const (
 	nothing kind = iota
 	ours
 	shared
+	needed // the fault would be ours, but too few peers can take our traffic
 )
 
 type finding struct {
@@ -34,6 +37,7 @@ type outage struct {
 // A tally counts one round's answers about one dependency, leaving out our own.
 type tally struct {
 	asked, answered, silent int
+	refusal                 error // the first answer that was of no use
 
 	pass    int // since our first failure, and can take our traffic
 	early   int // can take it, but last passed before our first failure
@@ -49,6 +53,9 @@ func (t *tally) add(a answer, r result, has bool, o *outage, oldest time.Time) {
 		t.silent++
 	}
 	if a.err != nil {
+		if t.refusal == nil && !a.silent {
+			t.refusal = a.err
+		}
 		return
 	}
 	t.answered++
@@ -129,10 +136,15 @@ func (o *outage) judge(t tally, whole bool, c contact, cfg *Config, now time.Tim
 		found = finding{ours, silence}
 	case allSilent:
 		found.why = silence + ", " + excuse
+	case t.unable > 0 && !enough(t.pass+t.early) && enough(t.pass+t.early+t.unable):
+		found = finding{needed, fmt.Sprintf("%d of %d peers are not ready, or fail another check", t.unable, t.pass+t.early+t.against)}
 	case t.against > 0 && !enough(t.pass+t.early):
 		found, o.wasShared = finding{shared, votes}, true
 	default:
 		found.why = fmt.Sprintf("%d of %d peers answered, %d with a fresh result", t.answered, t.asked, t.pass)
+		if t.answered == 0 && t.refusal != nil {
+			found.why += " (" + safetext.Error(t.refusal, 80) + ")"
+		}
 	}
 
 	if found.kind == ours && o.finding.kind != ours {

@@ -111,7 +111,7 @@ func TestWhatCountsAsAVote(t *testing.T) {
 		"unknown result":         {edit(`"pass"`, `"ready"`), nothing},
 		"trailing text":          {edit("}", "}x"), nothing},
 		"too long":               {edit("}", "}"+strings.Repeat(" ", 4096)), nothing},
-		"not found":              {[]network{body(404, pass)}, nothing},
+		"not found":              {[]network{body(404, pass)}, nothing + "0 of 1 peers answered, 0 with a fresh result (status 404 Not Found)"},
 		"a redirect":             {[]network{body(302, pass)}, nothing},
 		"refused":                {[]network{fails(syscall.ECONNREFUSED)}, nothing},
 		"no such host":           {[]network{fails(&net.DNSError{Err: "no such host", IsNotFound: true})}, nothing},
