@@ -88,6 +88,9 @@ func (c *Checker) Check(ctx context.Context) error {
 	if err := c.Validate(); err != nil {
 		return err
 	}
+	if c.conns.open.Err() != nil {
+		return errClosed
+	}
 	ctx, cancel := budget.Early(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.conns.open, cancel)()
