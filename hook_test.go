@@ -83,7 +83,9 @@ func TestABrokenHookChangesNoVerdict(t *testing.T) {
 				})}).start()
 				elapse(1100 * time.Millisecond)
 				require.True(t, r.IsReady(), name)
-				elapse(3 * time.Hour)
+				if elapse(time.Minute); name == "blocks" {
+					elapse(150 * time.Minute) // until there is no room for more
+				}
 				assert.Zero(t, r.result("db").Failures, name)
 				assert.Less(t, runtime.NumGoroutine(), 4200, name)
 				assert.Equal(t, name != "gives nil", len(r.log.with("health hook")) == 1, name)

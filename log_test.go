@@ -112,7 +112,7 @@ func TestTheLogHoldsThePresentCause(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				db := failing(mark(errors.New("refused")))
 				r := started(t, health.Check{Name: "db", Checker: db, Interval: pace, RetryInterval: pace})
-				for i, after := range []time.Duration{2 * time.Second, 0, 7 * time.Second, 24 * time.Hour} {
+				for i, after := range []time.Duration{2 * time.Second, 0, 7 * time.Second, time.Hour} {
 					elapse(after)
 					db.Fail(mark(fmt.Errorf("cause %d", i)))
 					r.refresh()
@@ -129,7 +129,7 @@ func TestTheLogHoldsThePresentCause(t *testing.T) {
 				assert.Len(t, r.log.with("error=port"), 10, "one a minute")
 				db.Pass()
 				r.refresh()
-				assert.Len(t, r.log.with("=24h14m9s"), 1, "how long it lasted")
+				assert.Len(t, r.log.with("=1h14m9s"), 1, "how long it lasted")
 			})
 		}
 	}
