@@ -70,7 +70,7 @@ func (f *fleet) add() *replica {
 	t.Cleanup(r.server.Close)
 	r.reg = health.New(health.Config{Env: map[string]string{}, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)).With("replica", len(f.replicas))})
 	t.Cleanup(r.reg.Close)
-	require.NoError(t, r.reg.Register(health.Check{Name: "etcd", Checker: w, Grace: fleetGrace, Interval: 300 * time.Millisecond}))
+	require.NoError(t, r.reg.Register(health.Check{Name: "etcd", Checker: w, Grace: fleetGrace, Interval: time.Second}))
 
 	f.mu.Lock()
 	defer f.mu.Unlock()
