@@ -6,8 +6,8 @@ import (
 	"github.com/health/health/internal/wakeup"
 )
 
-// An entry is a registered check. Its three parts know neither each other nor
-// the registry, whose lock guards them all.
+// An entry is a registered check. Each of its three parts has a file of its own,
+// and none holds the registry, whose lock guards them all.
 type entry struct {
 	settings          // what was asked for: settings.go
 	standing standing // what the results add up to: standing.go
