@@ -1,7 +1,6 @@
 package health
 
 import (
-	"log/slog"
 	"time"
 
 	"github.com/health/health/internal/grace"
@@ -83,19 +82,11 @@ func (s *settings) pause(now summary, waited time.Duration) time.Duration {
 	}
 }
 
-// warnOfUnits logs each duration that is so short that its unit was probably
-// forgotten. Refusing it would break programs that run.
 func (s *settings) warnOfUnits(log *logqueue.Queue) {
-	warn := func(d namedDuration) {
-		if d.value > 0 && d.value < time.Millisecond {
-			log.Add(slog.LevelWarn, "health duration is under a millisecond: a bare number in Go is nanoseconds", nil,
-				"check", s.Name, "field", d.field, "value", d.value)
-		}
-	}
 	for _, d := range s.durations() {
-		warn(d)
+		log.WarnOfUnit(d.field, d.value, "check", s.Name)
 	}
 	if h, ok := s.source().(*Heartbeat); ok {
-		warn(namedDuration{"maxSilence", h.maxSilence})
+		log.WarnOfUnit("maxSilence", h.maxSilence, "check", s.Name)
 	}
 }

@@ -101,17 +101,11 @@ func New(reg *health.Registry, cfg Config) (*Drainer, error) {
 		return nil, err
 	}
 	d := &Drainer{reg: reg, cfg: cfg, log: logqueue.Queue{Logger: cfg.Logger}, stopping: make(chan struct{}), idle: make(chan struct{}, 1)}
-	d.warnOfUnit("Delay", cfg.Delay)
-	d.warnOfUnit("Quiet", cfg.Quiet)
-	d.warnOfUnit("Timeout", cfg.Timeout)
+	d.log.WarnOfUnit("drain.Config.Delay", cfg.Delay)
+	d.log.WarnOfUnit("drain.Config.Quiet", cfg.Quiet)
+	d.log.WarnOfUnit("drain.Config.Timeout", cfg.Timeout)
 	d.log.Flush()
 	return d, nil
-}
-
-func (d *Drainer) warnOfUnit(field string, value time.Duration) {
-	if value < time.Millisecond {
-		d.log.Add(slog.LevelWarn, "drain: duration is under a millisecond: a bare number in Go is nanoseconds", nil, "field", field, "value", value)
-	}
 }
 
 func (cfg Config) longestWait() time.Duration { return cfg.Timeout - cfg.Timeout/5 }

@@ -164,7 +164,7 @@ func TestAForgottenUnitGetsAWarning(t *testing.T) {
 		assert.Empty(t, logged.String())
 		newDrainer(t, drain.Config{Delay: 5, Quiet: 2, Timeout: 25, Logger: logger})
 		for _, want := range []string{"Delay value=5ns", "Quiet value=2ns", "Timeout value=25ns"} {
-			assert.Regexp(t, "level=WARN .*under a millisecond.* field="+want, logged.String())
+			assert.Regexp(t, "level=WARN .*under a millisecond.* field=drain.Config."+want, logged.String())
 		}
 	})
 }

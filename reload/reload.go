@@ -60,10 +60,7 @@ func New(reg *health.Registry, cfg Config) (*Reloader, error) {
 	}
 	cfg.Dirs, cfg.Interval = slices.Clone(cfg.Dirs), cmp.Or(cfg.Interval, 2*time.Second)
 	r := &Reloader{reg: reg, cfg: cfg, log: logqueue.Queue{Logger: reg.Logger()}}
-	if cfg.Interval < time.Millisecond {
-		r.log.Add(slog.LevelWarn, "health duration is under a millisecond: a bare number in Go is nanoseconds", nil,
-			"field", "reload.Config.Interval", "value", cfg.Interval)
-	}
+	r.log.WarnOfUnit("reload.Config.Interval", cfg.Interval)
 	if err := r.apply(); err != nil {
 		return nil, fmt.Errorf("reload: %w", err)
 	}

@@ -58,6 +58,15 @@ func (q *Queue) Add(level slog.Level, msg string, err error, args ...any) {
 	q.AddCause(nil, time.Now(), level, msg, err, slog.Group("", args...).Value.Group())
 }
 
+// WarnOfUnit logs a duration that is so short that its unit was probably forgotten.
+// Refusing it would break programs that run. args are as for Add, and come first.
+func (q *Queue) WarnOfUnit(field string, d time.Duration, args ...any) {
+	if d > 0 && d < time.Millisecond {
+		q.Add(slog.LevelWarn, "health duration is under a millisecond: a bare number in Go is nanoseconds", nil,
+			append(args, "field", field, "value", d)...)
+	}
+}
+
 // A Cause remembers the last error that was logged of one thing. The zero value works.
 type Cause struct {
 	waiting atomic.Bool // a record of AddIfNew is in the queue
