@@ -50,7 +50,8 @@ type Config struct {
 
 	// Renew is the age at which the connection is replaced. Only a new connection
 	// shows that a password has changed, or that a name leads to another server.
-	// Zero means 1m.
+	// Zero means 20s, so that all replicas see such a change before a witness
+	// settles on it as the fault of the first.
 	Renew time.Duration
 }
 
@@ -68,7 +69,7 @@ type Checker struct {
 // attempt.
 func New(connector driver.Connector, cfg Config) *Checker {
 	cfg.Query = strings.TrimSpace(cfg.Query)
-	cfg.Renew = cmp.Or(cfg.Renew, time.Minute)
+	cfg.Renew = cmp.Or(cfg.Renew, 20*time.Second)
 	return &Checker{cfg: cfg, conns: newConnections(connector), turn: make(chan struct{}, 1)}
 }
 

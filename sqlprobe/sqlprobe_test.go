@@ -101,12 +101,12 @@ func TestMistakesAreReported(t *testing.T) {
 	}
 }
 
-func TestOneConnectionIsKeptAndRenewedEachMinute(t *testing.T) {
+func TestOneConnectionIsKeptAndRenewedEvery20Seconds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := new(fake)
 		probe := sqlprobe.New(f, sqlprobe.Config{Pool: func() sql.DBStats { return sql.DBStats{InUse: 500} }}) // no limit
 		assert.Zero(t, f.opened.Load())
-		for range 36 {
+		for range 12 {
 			require.NoError(t, probe.Check(t.Context()))
 			time.Sleep(5 * time.Second)
 			require.EqualValues(t, 1, f.open.Load())
