@@ -57,3 +57,8 @@ func FreeAddr() (string, error) {
 	}
 	return l.Addr().String(), l.Close()
 }
+
+func port(addr string) string {
+	_, port, _ := net.SplitHostPort(addr)
+	return port
+}

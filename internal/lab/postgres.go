@@ -1,11 +1,9 @@
 package lab
 
 import (
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"testing"
 )
@@ -51,13 +49,7 @@ func newPostgres(t testing.TB, settings []string) *Postgres {
 	if err != nil {
 		t.Fatal(err)
 	}
-	// Another user cannot enter t.TempDir, and its path may be too long for a socket.
-	dir, err := os.MkdirTemp("", "postgres")
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	return &Postgres{Addr: Addr(t), t: t, bin: filepath.Dir(program), dir: dir, settings: settings}
+	return &Postgres{Addr: Addr(t), t: t, bin: filepath.Dir(program), dir: homeDir(t), settings: settings}
 }
 
 // PostgresURL returns app's connection string for a server, or a proxy, at addr.
@@ -120,19 +112,4 @@ func (p *Postgres) command(program string, args ...string) *exec.Cmd {
 func (p *Postgres) run(program string, args ...string) string {
 	p.t.Helper()
 	return outputOf(p.t, p.command(program, args...))
-}
-
-// outputOf runs cmd, which must succeed.
-func outputOf(t testing.TB, cmd *exec.Cmd) string {
-	t.Helper()
-	out, err := cmd.CombinedOutput()
-	if err != nil {
-		t.Fatalf("%v: %v\n%s", cmd.Args, err, out)
-	}
-	return strings.TrimSpace(string(out))
-}
-
-func port(addr string) string {
-	_, port, _ := net.SplitHostPort(addr)
-	return port
 }

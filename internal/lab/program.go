@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"strings"
 	"testing"
 	"time"
 )
@@ -71,6 +72,28 @@ func (p *Process) Wait() error {
 	case <-time.After(Patience):
 		return fmt.Errorf("still running after %v", Patience)
 	}
+}
+
+// outputOf runs cmd, which must succeed.
+func outputOf(t testing.TB, cmd *exec.Cmd) string {
+	t.Helper()
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%v: %v\n%s", cmd.Args, err, out)
+	}
+	return strings.TrimSpace(string(out))
+}
+
+// homeDir is t.TempDir for a program that runs as another user, who could not enter
+// that. Its path is short enough for a socket.
+func homeDir(t testing.TB) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "lab")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
 }
 
 // Addr returns a free loopback address for a program to listen on.

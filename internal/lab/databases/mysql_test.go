@@ -16,7 +16,15 @@ import (
 
 func TestMariaDB(t *testing.T) {
 	t.Parallel()
-	addr := lab.MariaDB(t)
+	testMySQLOrMariaDB(t, lab.MariaDB(t))
+}
+
+func TestMySQL(t *testing.T) {
+	t.Parallel()
+	testMySQLOrMariaDB(t, lab.MySQL(t))
+}
+
+func testMySQLOrMariaDB(t *testing.T, addr string) {
 	connect := func(user, addr string) driver.Connector {
 		cfg, err := mysql.ParseDSN(user + "@tcp(" + addr + ")/")
 		require.NoError(t, err)

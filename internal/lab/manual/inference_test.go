@@ -4,7 +4,6 @@ import (
 	"context"
 	"os"
 	"os/exec"
-	"regexp"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -38,9 +37,7 @@ func (s service) ModelReady(_ context.Context, req *pb.ModelReadyRequest) (*pb.M
 }
 
 func TestTheGRPCServiceHereIsTheManuals(t *testing.T) {
-	block := regexp.MustCompile("(?s)```go\n(type service .*?)```").FindStringSubmatch(read(t, root+"/docs/inference.md"))
-	require.NotNil(t, block)
-	assert.Contains(t, read(t, "inference_test.go"), block[1])
+	copied(t, "inference_test.go", block(t, "inference.md", "type service "))
 }
 
 func TestTheGRPCCallsWithTritonClient(t *testing.T) {

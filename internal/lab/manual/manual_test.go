@@ -31,6 +31,20 @@ func pages(t *testing.T) []string {
 	return append(docs, root+"/README.md", root+"/CONTRIBUTING.md")
 }
 
+// block returns the one block of code on a page that begins with the given text.
+func block(t *testing.T, page, begins string) string {
+	t.Helper()
+	found := regexp.MustCompile("(?s)```\\w+\n *("+regexp.QuoteMeta(begins)+".*?)```").FindAllStringSubmatch(read(t, root+"/docs/"+page), -1)
+	require.Len(t, found, 1, "blocks of %s that begin with %q", page, begins)
+	return found[0][1]
+}
+
+// copied fails the test unless a file of this package has the code, however indented.
+func copied(t *testing.T, file, code string) {
+	t.Helper()
+	assert.Contains(t, strings.ReplaceAll(read(t, file), "\t", ""), strings.ReplaceAll(code, "\t", ""), "the test must run the manual's code")
+}
+
 // What a piece of code may use without declaring it.
 const given = `
 var (
@@ -54,7 +68,7 @@ var packages = strings.Fields(`
 	~ ~/backends ~/drain ~/grpchealth ~/healthtest ~/httpprobe ~/inference ~/kvstore ~/promhealth ~/reload ~/tcpprobe ~/witness
 	~/redisprobe ~/sqlprobe ~/systemd
 	clientv3=go.etcd.io/etcd/client/v3 go.etcd.io/etcd/client/v3/concurrency go.etcd.io/etcd/api/v3/mvccpb go.uber.org/zap
-	google.golang.org/grpc healthpb=google.golang.org/grpc/health/grpc_health_v1
+	google.golang.org/grpc google.golang.org/grpc/backoff healthpb=google.golang.org/grpc/health/grpc_health_v1
 	github.com/prometheus/client_golang/prometheus github.com/stretchr/testify/require
 	redis=github.com/redis/go-redis/v9 github.com/lib/pq github.com/jackc/pgx/v5/pgxpool github.com/jackc/pgx/v5/stdlib
 	~/otelhealth go.opentelemetry.io/otel`)
