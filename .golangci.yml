@@ -1,4 +1,6 @@
 version: "2"
+run:
+  build-tags: [soak]
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, errorlint, forbidigo, gocritic, intrange, misspell, nolintlint, revive, unconvert, usestdlibvars]

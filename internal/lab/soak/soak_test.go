@@ -1,8 +1,8 @@
-//go:build linux
+//go:build linux && soak
 
 // Package soak runs a service through random faults on a real cluster:
 //
-//	go test ./internal/lab/soak -v -timeout 0 -soak 10m
+//	go test -tags soak ./internal/lab/soak -v -timeout 0
 package soak
 
 import (
@@ -34,7 +34,7 @@ import (
 )
 
 var (
-	length = flag.Duration("soak", 0, "how long to soak; zero means no soak")
+	length = flag.Duration("soak", 10*time.Minute, "how long to soak")
 	seed   = flag.Uint64("seed", 1, "seed for the faults")
 )
 
@@ -224,9 +224,6 @@ func (s *soak) startPeer(service string) string {
 }
 
 func TestSoak(t *testing.T) {
-	if *length == 0 {
-		t.Skip("runs only when asked, with -soak 10m")
-	}
 	s := &soak{t: t, rng: rand.New(rand.NewPCG(*seed, 0))}
 	s.cluster = lab.ClusterFor(t, lab.Options{Members: 3})
 	s.link = lab.LinkFor(t, s.cluster.Endpoints()...)
