@@ -64,6 +64,12 @@ func TestStartupPassesOnceAndNeverReverts(t *testing.T) {
 		late.Pass()
 		r.refresh()
 		assert.Equal(t, all, r.verdicts())
+
+		for i, step := range []func(){r.Pause, r.Resume, func() { r.override(vars{"HEALTH_MAINTENANCE": "on"}) }, r.Drain, r.Close} {
+			step()
+			synctest.Wait()
+			assert.NotZero(t, r.verdicts()&health.Startup, "step %d", i)
+		}
 	})
 }
 
@@ -121,6 +127,14 @@ func TestDrainIsAtOnceAndForGood(t *testing.T) {
 		}
 		assert.ErrorIs(t, r.Err(health.Readiness), health.ErrDraining)
 		assert.Len(t, r.log.with(""), logged)
+
+		for i, step := range []func(){
+			r.Start, r.Pause, r.Resume, func() { r.override(vars{"HEALTH_MAINTENANCE": "on"}) }, func() { r.override(nil) },
+		} {
+			step()
+			elapse(time.Minute)
+			assert.Equal(t, health.Liveness|health.Startup, r.verdicts(), "step %d", i)
+		}
 	})
 }
 

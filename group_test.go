@@ -65,6 +65,32 @@ func TestAGroupFollowsItsOwnChecksAndTheLifeCycle(t *testing.T) {
 	})
 }
 
+func TestTheLifeCycleAloneHoldsAGroupBack(t *testing.T) {
+	var boot, db, loop health.Gate
+	db.Open()
+	loop.Open()
+	r := newRig(t, health.Config{}, health.Check{Name: "boot", Checker: &boot, Probes: health.Startup},
+		health.Check{Name: "db", Checker: &db}, health.Check{Name: "loop", Checker: &loop, Probes: health.Liveness})
+	group, err := r.Group("g", "db")
+	require.NoError(t, err)
+	for _, step := range []struct {
+		what  string
+		do    func()
+		ready bool
+	}{
+		{"starting", r.Start, false},
+		{"started", boot.Open, true},
+		{"not live", func() { loop.Shut(nil) }, false},
+		{"live again", loop.Open, true},
+		{"resumed", func() { r.Pause(); boot.Shut(nil); r.Resume() }, false},
+		{"started again", boot.Open, true},
+		{"closed", r.Close, false},
+	} {
+		step.do()
+		assert.Equal(t, step.ready, groupVerdict(t, group), step.what)
+	}
+}
+
 func TestGroupMistakesAreErrors(t *testing.T) {
 	r := newRig(t, health.Config{}, health.Check{Name: "a", Checker: passing()}, health.Check{Name: "b", Checker: passing()})
 	first, err := r.Group("g", "a", "b")

@@ -59,6 +59,48 @@ readyz check failed
 	})
 }
 
+func TestRarerTextAnswers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var boot, loop, trial health.Gate
+		flaps, revived := passing(), failing(errDown)
+		boot.Open()
+		trial.Open()
+		flaps.Script(nil, errDown, nil)
+		r := newRig(t, showAll,
+			health.Check{Name: "boot", Checker: &boot, Probes: health.Startup | health.Readiness},
+			health.Check{Name: "flaps", Checker: flaps, SuccessThreshold: 3},
+			health.Check{Name: "loop", Checker: &loop, Probes: health.Liveness},
+			health.Check{Name: "new", Checker: failing(errDown), Mode: health.Observe},
+			health.Check{Name: "revived", Checker: revived},
+			health.Check{Name: "trial", Checker: &trial, Mode: health.Observe, Grace: time.Minute},
+		).start()
+		r.refresh()
+		r.refresh()
+		require.NoError(t, r.Register(health.Check{Name: "slow", Checker: hanging(), Mode: health.Observe}))
+		boot.Shut(errDown)
+		trial.Shut(errDown)
+		r.override(vars{"HEALTH_REVIVED_MODE": "off"})
+		revived.Hang()
+		r.override(nil)
+		r.Close()
+
+		assert.Equal(t, `[-]life cycle failed: registry closed
+[-]boot failed: down
+[-]flaps failed: recovering, 2 more to pass, after: down
+[+]new warn: failing, but only observed until its mode is enforce: down
+[+]revived warn: back from off, and about to run; it last failed: down
+[+]slow pending: has not passed yet
+[+]trial warn: only observed; failing, tolerated by grace until 2000-01-01T00:01:00Z (1m0s left): down
+readyz check failed
+`, r.body("/readyz"))
+		assert.Equal(t, "[+]loop warn: failing, but liveness is not judged before startup ends or once shutdown begins: gate is shut\nlivez check passed\n",
+			r.body("/livez?verbose"))
+		assert.Equal(t, "[+]boot warn: failing, but startup is over for good: down\nstartupz check passed\n", r.body("/startupz?verbose"))
+		assert.Equal(t, "readyz has no check \"typo\"\n", r.body("/readyz/typo"))
+		assert.Equal(t, "method not allowed: use GET, HEAD or OPTIONS\n", r.do("POST", "/readyz").Body.String())
+	})
+}
+
 func TestJSONAnswer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := everyState(t, showAll)
@@ -151,7 +193,7 @@ func TestErrorTextIsWithheldUnlessAllowed(t *testing.T) {
 		}}, checks...).start()
 		for _, route := range []string{"/readyz", "/livez", "/startupz"} {
 			for _, check := range []string{"", "/fails", "/panics", "/warns"} {
-				for _, query := range []string{"?verbose", "?format=json"} {
+				for _, query := range []string{"?verbose", "?format=json", "?history", "?history&format=json"} {
 					target := route + check + query
 					assert.NotContains(t, private.body(target), "hunter2")
 					assert.Equal(t, private.body(target), guarded.body(target))
@@ -160,6 +202,13 @@ func TestErrorTextIsWithheldUnlessAllowed(t *testing.T) {
 				}
 			}
 		}
+		for _, r := range []*rig{private, guarded} {
+			group, err := r.Group("g", "fails")
+			require.NoError(t, err)
+			r.mux.Handle("/group", group)
+			assert.NotContains(t, r.body("/group")+r.body("/group?format=json"), "hunter2")
+		}
+		assert.Contains(t, guarded.do("GET", "/group", "Token", "right").Body.String(), "hunter2")
 	})
 }
 

@@ -71,6 +71,14 @@ func TestRegisterListsEveryProblemAndAddsNothing(t *testing.T) {
 	assert.Error(t, r.Register(health.Check{Name: "old", Checker: ok}))
 }
 
+func TestRegisterListsEveryProblemOfOneCheck(t *testing.T) {
+	r := newRig(t, health.Config{Env: vars{"KV": "maybe"}}, health.Check{Name: "db", Checker: passing()})
+	err := r.Register(health.Check{Name: "db", Grace: -1, Timeout: -1, Flag: "KV"})
+	for _, want := range []string{"Checker is nil", "Grace is negative", "Timeout is negative", `KV="maybe"`, "duplicate name"} {
+		assert.ErrorContains(t, err, want)
+	}
+}
+
 func TestChecksComeAndGoAfterStart(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := started(t)
@@ -155,6 +163,37 @@ func TestUserCodeMayCallTheRegistry(t *testing.T) {
 		require.NoError(t, r.Register(health.Check{Name: "self", Checker: misconfigured{checker, func() error { return r.Register() }}}))
 		assert.True(t, r.start().IsReady())
 		assert.Len(t, r.log.with("check=next"), 1)
+	})
+}
+
+// A nosyError does something in each of its methods.
+type nosyError struct{ do func() }
+
+func (e nosyError) Error() string { e.do(); return "nosy" }
+func (e nosyError) Unwrap() error { e.do(); return nil }
+func (e nosyError) Is(error) bool { e.do(); return false }
+func (e nosyError) As(any) bool   { e.do(); return false }
+
+func TestErrorsAndHooksMayCallTheRegistry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var r *rig
+		var gate health.Gate
+		look := func() { r.Report(0) }
+		nosy, loop, cfg := nosyError{look}, health.NewHeartbeat(time.Hour), showAll
+		cfg.Hook = func(ctx context.Context, _ health.Attempt) (context.Context, func(health.Attempt)) {
+			look()
+			return ctx, func(health.Attempt) { look() }
+		}
+		r = newRig(t, cfg, health.Check{Name: "gate", Checker: &gate}, health.Check{Name: "loop", Checker: loop},
+			health.Check{Name: "returns", Checker: failing(nosy)},
+			health.Check{Name: "panics", Checker: health.CheckerFunc(func(context.Context) error { panic(nosy) })})
+		r.start()
+		gate.Shut(nosy)
+		loop.Abort(nosy)
+		elapse(20 * time.Second) // the log looks for new causes
+		assert.Equal(t, 4, strings.Count(r.Err(0).Error(), "nosy"))
+		assert.Equal(t, 4, strings.Count(r.body("/readyz"), "nosy"))
+		assert.Contains(t, r.body("/readyz?history&format=json"), "nosy")
 	})
 }
 

@@ -37,6 +37,14 @@ func TestAHookReachesTheCheckerAndHearsTheRegistrysJudgement(t *testing.T) {
 		})}).start()
 		assert.Equal(t, health.Attempt{Name: "db", Began: start, Ended: start, Status: health.Pass}, <-ended)
 
+		for err, status := range map[error]health.Status{errDown: health.Fail, health.Degraded(errDown): health.Warn} {
+			db.Fail(err)
+			r.refresh()
+			synctest.Wait()
+			require.Len(t, ended, 1)
+			assert.Equal(t, health.Attempt{Name: "db", Began: start, Ended: start, Err: err, Status: status}, <-ended)
+		}
+
 		db.Hang()
 		for _, want := range []string{"timed out after 3s", "waiting for an earlier call"} {
 			r.refresh()

@@ -59,6 +59,11 @@ func TestOverrideIsAllOrNothing(t *testing.T) {
 			`KV="2": want true/false, 1/0, on/off, yes/no or enabled/disabled`)
 	assert.Equal(t, health.Enforce, r.result("a").Mode)
 	assert.Equal(t, 7*time.Second, r.result("a").Grace)
+
+	require.Error(t, r.Override(vars{"HEALTH_MAINTENANCE": "on", "HEALTH_LATE_MODE": "off", "KV": "2"}))
+	assert.False(t, r.IsInMaintenance())
+	require.NoError(t, r.Register(health.Check{Name: "late", Checker: passing()}))
+	assert.Equal(t, health.Enforce, r.result("late").Mode, "a refused layer is not kept for later checks")
 	r.Close()
 	assert.ErrorIs(t, r.Override(nil), health.ErrClosed)
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/health/health"
+	"github.com/health/health/healthtest"
 )
 
 func TestProbesNeverReachAChecker(t *testing.T) {
@@ -31,6 +32,28 @@ func TestProbesNeverReachAChecker(t *testing.T) {
 		synctest.Wait()
 		assert.Equal(t, 1, db.Calls())
 	})
+}
+
+func TestNoKindOfProbeCallsOrAwaitsAChecker(t *testing.T) {
+	for state, db := range map[string]func() *healthtest.Fake{
+		"passing": passing, "failing": func() *healthtest.Fake { return failing(errDown) }, "hanging": hanging,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			db, start := db(), time.Now()
+			r := started(t, health.Check{Name: "db", Checker: db, Probes: all})
+			group, err := r.Group("g", "db")
+			require.NoError(t, err)
+			r.mux.Handle("/group", group)
+			for _, path := range []string{"/readyz", "/livez", "/startupz", "/readyz/db", "/livez/db", "/startupz/db", "/group"} {
+				for _, query := range []string{"", "?verbose", "?history", "?format=json"} {
+					require.Contains(t, []int{200, 503}, r.code(path+query))
+				}
+			}
+			synctest.Wait()
+			assert.Equal(t, 1, db.Calls(), state)
+			assert.Zero(t, time.Since(start), state)
+		})
+	}
 }
 
 func TestProbeAnswersAtOnceWhileTenChecksHang(t *testing.T) {
@@ -96,6 +119,26 @@ func TestLateResultsAreDropped(t *testing.T) {
 		elapse(2 * time.Second)
 		assert.Equal(t, before, goroutines())
 	})
+}
+
+func TestALateResultIsNotTakenForTheNextAttempts(t *testing.T) {
+	for _, late := range []error{nil, health.Degraded(errDown), errDown, health.NoGrace(errDown)} {
+		synctest.Test(t, func(t *testing.T) {
+			var calls atomic.Int32
+			r := started(t, health.Check{Name: "db", Interval: time.Hour, Checker: health.CheckerFunc(func(context.Context) error {
+				if calls.Add(1) > 1 {
+					return nil
+				}
+				time.Sleep(5 * time.Second) // into the next attempt
+				return late
+			})})
+			elapse(5 * time.Second)
+			res := r.result("db")
+			assert.Equal(t, health.Pass, res.Status, late)
+			assert.Equal(t, []uint64{2, 1}, []uint64{res.Attempts, res.Failures}, "%v: a timeout, and then a pass", late)
+			assert.EqualValues(t, 2, calls.Load(), late)
+		})
+	}
 }
 
 func TestAWaitingAttemptKeepsItsOwnDeadline(t *testing.T) {
@@ -307,6 +350,16 @@ func TestABrokenErrorIsAnOrdinaryFailure(t *testing.T) {
 			assert.NotErrorIs(t, r.Err(0), health.ErrTimeout, i)
 			assert.NotErrorIs(t, r.result("returns").Err, health.ErrPanic, i)
 			assert.Equal(t, 5, strings.Count(r.body("/readyz"), "an error of type"), i)
+			for _, res := range r.Report(0).Checks {
+				assert.Equal(t, health.Fail, res.Status, "%d: %s", i, res.Name)
+			}
+
+			db := passing()
+			require.NoError(t, r.Register(health.Check{Name: "tolerant", Checker: db, Grace: time.Minute}))
+			r.refresh()
+			db.Fail(broken)
+			r.refresh()
+			assert.Equal(t, time.Minute, time.Until(r.result("tolerant").GraceEnds), i)
 		})
 	}
 }

@@ -44,6 +44,18 @@ func TestRefreshWaitsForAFreshAttempt(t *testing.T) {
 	})
 }
 
+func TestRefreshWaitsForEveryCheck(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := started(t, health.Check{Name: "a", Checker: takes(time.Millisecond)},
+			health.Check{Name: "b", Checker: takes(time.Second)}, health.Check{Name: "c", Checker: takes(2 * time.Millisecond)})
+		elapse(time.Second)
+		r.refresh()
+		for _, res := range r.Report(0).Checks {
+			assert.EqualValues(t, 2, res.Attempts, res.Name)
+		}
+	})
+}
+
 func TestRefreshEndsWhenItCannotFinish(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		hung := health.Check{Name: "db", Checker: hanging(), Timeout: time.Hour}

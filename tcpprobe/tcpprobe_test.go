@@ -35,7 +35,7 @@ func Example() {
 
 func serve(t *testing.T, network, addr string, handle func(net.Conn)) net.Listener {
 	l, err := net.Listen(network, addr)
-	if err != nil && addr == "[::1]:0" {
+	if err != nil && addr == "[::1]:0" && os.Getenv("HEALTH_NEED_PROGRAMS") == "" {
 		t.Skip("this machine has no IPv6 loopback:", err)
 	}
 	require.NoError(t, err)
