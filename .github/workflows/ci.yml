@@ -18,4 +18,4 @@ jobs:
           go-version: "1.26"
           cache-dependency-path: "**/go.sum"
       - uses: mamba-org/setup-micromamba@v3
-      - run: .ci/run
+      - run: sudo --preserve-env env "PATH=$PATH" .ci/run # one test starts a systemd of its own
