@@ -4,7 +4,8 @@
 // sending to it for some seconds. [Drainer.Shutdown] first turns readiness off
 // and keeps serving until they have stopped.
 //
-// Handling signals is left to the caller.
+// Give each server both [Drainer.Wrap] and [Drainer.ConnState]. Handling signals
+// is left to the caller.
 package drain
 
 import (
@@ -75,6 +76,7 @@ type Drainer struct {
 	traffic      traffic                   // since began
 	sawHTTP2Body atomic.Bool               // likewise
 	stopping     chan struct{}
+	spare        spareConns
 
 	running atomic.Int64  // handlers inside Wrap
 	idle    chan struct{} // signalled when running falls to zero, during Shutdown
@@ -151,6 +153,7 @@ func (d *Drainer) Shutdown(servers ...Server) error {
 	d.log.Add(level, msg, nil, "waited", time.Since(began).Round(time.Millisecond))
 	d.closeRegistry()
 	close(d.stopping)
+	d.spare.close()
 	return errors.Join(d.stop(ctx, servers), d.awaitHandlers(ctx))
 }
 

@@ -30,7 +30,9 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	server := httptest.NewServer(drainer.Wrap(reg.ReadyHandler()))
+	server := httptest.NewUnstartedServer(drainer.Wrap(reg.ReadyHandler()))
+	server.Config.ConnState = drainer.ConnState
+	server.Start()
 	defer server.Close()
 
 	// On SIGTERM:

@@ -20,7 +20,7 @@ import (
 var order = strings.Repeat("order ", 500)
 
 func serveHandler(r *replica, l net.Listener, h http.HandlerFunc) drain.Server {
-	server := &http.Server{Handler: r.drainer.Wrap(h), Protocols: new(http.Protocols)}
+	server := &http.Server{Handler: r.drainer.Wrap(h), ConnState: r.drainer.ConnState, Protocols: new(http.Protocols)}
 	server.Protocols.SetHTTP1(true)
 	server.Protocols.SetUnencryptedHTTP2(true)
 	go func() { _ = server.Serve(l) }()

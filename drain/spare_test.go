@@ -1,0 +1,76 @@
+package drain_test
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/health/health/drain"
+)
+
+func TestASpareConnectionIsClosedAndABusyOneIsNot(t *testing.T) {
+	for _, tc := range []struct {
+		major int
+		tls   bool
+	}{{1, false}, {1, true}, {2, false}, {2, true}} {
+		t.Run(fmt.Sprintf("HTTP%d,TLS=%v", tc.major, tc.tls), func(t *testing.T) {
+			d, _ := newDrainer(t, drain.Config{Delay: time.Millisecond, Quiet: time.Millisecond, Timeout: time.Minute, Logger: slog.New(slog.DiscardHandler)})
+			spareClosed, release := context.WithCancel(t.Context())
+			defer release()
+			server := httptest.NewUnstartedServer(d.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				assert.NoError(t, http.NewResponseController(w).Flush())
+				<-spareClosed.Done()
+				_, _ = io.WriteString(w, "whole")
+			})))
+			t.Cleanup(server.Close)
+			protocols := new(http.Protocols)
+			protocols.SetHTTP1(tc.major == 1)
+			protocols.SetHTTP2(tc.major == 2)
+			protocols.SetUnencryptedHTTP2(tc.major == 2)
+			server.Config.ConnState, server.Config.Protocols, server.EnableHTTP2 = d.ConnState, protocols, tc.major == 2
+			if tc.tls {
+				server.StartTLS()
+			} else {
+				server.Start()
+			}
+			transport := server.Client().Transport.(*http.Transport)
+			transport.Protocols = protocols
+
+			// Connections are accepted in order, so the response shows that the server has this one.
+			spare, err := net.Dial("tcp", server.Listener.Addr().String())
+			require.NoError(t, err)
+			defer spare.Close()
+			if tc.tls {
+				secure := tls.Client(spare, &tls.Config{RootCAs: transport.TLSClientConfig.RootCAs, ServerName: "127.0.0.1"})
+				require.NoError(t, secure.Handshake())
+				spare = secure
+			}
+			resp, err := server.Client().Get(server.URL)
+			require.NoError(t, err)
+			defer resp.Body.Close()
+			require.Equal(t, tc.major, resp.ProtoMajor)
+
+			// The server itself is held back, since it too would close the spare in the end.
+			require.NoError(t, d.Shutdown(drain.ServerFunc(func(ctx context.Context) error {
+				assert.NoError(t, spare.SetReadDeadline(time.Now().Add(30*time.Second)))
+				_, err := spare.Read(make([]byte, 1))
+				assert.ErrorIs(t, err, io.EOF)
+				release()
+				return server.Config.Shutdown(ctx)
+			})))
+			body, err := io.ReadAll(resp.Body)
+			require.NoError(t, err)
+			assert.Equal(t, "whole", string(body))
+		})
+	}
+}
