@@ -122,7 +122,8 @@ func (w way) restart(t *testing.T, stop func(*replica)) (sent int64, lost []erro
 		})
 	}
 	awaitLoad := func(r *replica) {
-		lab.Await(t, "the replica has the load", func() bool { return r.served.Load() > 5*clients })
+		before := r.served.Load() // so the clients have seen the last replica go
+		lab.Await(t, "the replica has the load", func() bool { return r.served.Load() > before+5*clients })
 	}
 	for range 2 {
 		awaitLoad(old)
