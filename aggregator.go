@@ -1,5 +1,9 @@
 package health
 
+import (
+	"github.com/health/health/internal/track"
+)
+
 // IsReady reports whether the service should get traffic: it has started, is
 // live and is not in maintenance, draining or closed, every enforced Readiness
 // check but the GroupOnly ones is Pass or Warn, and every enforced Startup check
@@ -10,7 +14,7 @@ func (r *Registry) IsReady() bool { return r.verdict().passes(Readiness) }
 // killing, it is true until the service has started, and from Drain or Close on;
 // and only failures after startup count. But it is false for good once a
 // [Heartbeat] is aborted, unless that happens after Drain.
-func (r *Registry) IsLive() bool { return r.verdict().passes(Liveness) }
+func (r *Registry) IsLive() bool { return r.passes(Liveness) }
 
 // IsStarted reports whether Start has been called and every enforced Startup
 // check has passed once. Once true, it stays true.
@@ -33,9 +37,25 @@ func (v verdict) passes(p Probe) bool   { return v.has(verdict(p)) }
 
 func (r *Registry) verdict() verdict { return verdict(r.published.Load()) }
 
+// passes reports whether all of the probes do.
+func (r *Registry) passes(p Probe) bool {
+	if p&Liveness != 0 {
+		r.catchUp()
+	}
+	return r.verdict().passes(p)
+}
+
+// catchUp comes before a look at liveness. A heartbeat must not keep a closed
+// registry alive, so it cannot tell one of its Abort.
+func (r *Registry) catchUp() {
+	if r.verdict().has(isClosed | verdict(Liveness)) {
+		r.locked(r.hearAbortsLocked)
+	}
+}
+
 // notDead is a condition beside the probes' own: nothing has been aborted. Unlike
 // that of Liveness, it holds at every step of the life cycle.
-const notDead Probe = 1 << 7
+const notDead = Startup << 1
 
 // A tally counts the enforced checks that do not meet each probe's condition.
 // The verdicts follow from it, so a result costs the same however many checks
@@ -43,45 +63,56 @@ const notDead Probe = 1 << 7
 type tally struct{ readiness, liveness, startup, dead int }
 
 func (t *tally) add(p Probe, n int) {
-	if p&Readiness != 0 {
-		t.readiness += n
-	}
-	if p&Liveness != 0 {
-		t.liveness += n
-	}
-	if p&Startup != 0 {
-		t.startup += n
-	}
-	if p&notDead != 0 {
-		t.dead += n
+	for i, count := range [...]*int{&t.readiness, &t.liveness, &t.startup, &t.dead} {
+		if p&(1<<i) != 0 {
+			*count += n
+		}
 	}
 }
 
-// heldBack returns the conditions that the entry holds back, were it on the probes.
-func (e *entry) heldBack(probes Probe) Probe {
-	if e.Mode != Enforce || e.standing.unproven {
-		return 0
+// unmet returns those of the probes whose condition a check does not meet, and
+// notDead if that is unmet too.
+func unmet(v track.View, probes Probe) (p Probe) {
+	if !v.State.Serves() {
+		p |= Readiness
 	}
-	return e.standing.unmet(probes)
+	if v.State.Fails() {
+		p |= Liveness
+	}
+	if v.Owed {
+		p |= Startup
+	}
+	if p &= probes; v.State == track.Dead {
+		p |= notDead
+	}
+	return p
+}
+
+// A share is what one entry adds to the verdicts.
+type share struct {
+	enforced     bool  // it can hold something back
+	holds        Probe // the conditions that it does hold back, in the tally
+	clearsGroups bool
 }
 
 // recountLocked brings the tally and the groups up to date with one entry.
 func (r *Registry) recountLocked(e *entry) {
-	registered := r.checks[e.Name] == e
+	view, registered := e.life.View, r.checks[e.Name] == e
+	next := share{enforced: registered && e.mode() == Enforce && !view.Unproven}
+	next.clearsGroups = registered && (!next.enforced || view.State.Serves())
+	if next.enforced && !e.GroupOnly {
+		next.holds = unmet(view, e.Probes)
+	}
 	r.holding.add(e.holds, -1)
-	if e.holds = 0; registered && !e.GroupOnly {
-		e.holds = e.heldBack(e.Probes)
+	r.holding.add(next.holds, +1)
+	if next.clearsGroups != e.clearsGroups {
+		r.groups.count(e.Name, next.clearsGroups)
 	}
-	r.holding.add(e.holds, +1)
-
-	if clears := registered && e.heldBack(Readiness)&Readiness == 0; clears != e.clearsGroups {
-		e.clearsGroups = clears
-		r.groups.count(e.Name, clears)
-	}
+	e.share = next
 }
 
 // judge computes the verdict.
-func judge(p phase, holding tally) (v verdict) {
+func judge(p *phase, holding tally) (v verdict) {
 	set := func(bits verdict, condition bool) {
 		if condition {
 			v |= bits
@@ -102,15 +133,10 @@ func judge(p phase, holding tally) (v verdict) {
 
 // publishVerdictLocked stores the verdict, and reports whether it has moved.
 func (r *Registry) publishVerdictLocked() bool {
-	before, v := r.verdict(), judge(r.phase, r.holding)
+	before, v := r.verdict(), judge(&r.phase, r.holding)
 	r.groups.publish(before, v)
-	if v == before {
-		return false
+	if v != before {
+		r.published.Store(uint32(v))
 	}
-	r.published.Store(uint32(v))
-	if r.moved != nil {
-		close(r.moved)
-		r.moved = nil
-	}
-	return true
+	return v != before
 }

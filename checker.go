@@ -1,20 +1,31 @@
 package health
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
 
-	"github.com/health/health/internal/grace"
-	"github.com/health/health/internal/usercode"
+	"github.com/health/health/internal/counted"
+	"github.com/health/health/internal/outcome"
+	"github.com/health/health/internal/safetext"
+	"github.com/health/health/internal/track"
+	"github.com/health/health/internal/validate"
+	"github.com/health/health/internal/vars"
 )
 
 // A Checker tests one thing that a service needs.
 //
-// Check returns nil for a pass. It should return soon after ctx ends; if it
-// does not, the attempt fails all the same and its result is dropped. A panic
-// is a failed attempt. A registered check has one call running at most, unless
-// its MaxCalls allows more; but a Checker that is registered twice must be safe
-// for concurrent use.
+// Check returns nil for a pass. ctx ends when the attempt does: at its deadline,
+// or later by any time in which the process did not run. Check should return soon
+// after; if it does not, the attempt is over all the same, and its result is
+// dropped. A panic is a failed attempt.
+//
+// A registered check has one call running at most, unless its MaxCalls allows
+// more; but a Checker that is registered twice must be safe for concurrent use.
 //
 // A Checker that can tell that it is misconfigured should also have a method
 //
@@ -34,76 +45,241 @@ func (f CheckerFunc) Check(ctx context.Context) error { return f(ctx) }
 // The registry's own errors. Test for them with [errors.Is].
 var (
 	ErrPending     = errors.New("has not passed yet")      // a check has no result that counts
-	ErrTimeout     = usercode.ErrTimeout                   // an attempt outlasted its Timeout
-	ErrPanic       = usercode.ErrPanic                     // or called runtime.Goexit
+	ErrTimeout     = outcome.ErrTimeout                    // an attempt outlasted its Timeout
+	ErrPanic       = outcome.ErrPanic                      // or called runtime.Goexit
 	ErrNotStarted  = errors.New("registry not started")    // Start has not been called
 	ErrDraining    = errors.New("registry draining")       // Drain has been called
 	ErrMaintenance = errors.New("registry in maintenance") // see Registry.Override
 	ErrClosed      = errors.New("registry closed")         // Close has been called
 )
 
-// Degraded marks err as a warning: the attempt counts as a pass, and the check
-// shows as [Warn]. Degraded(nil) is nil.
-func Degraded(err error) error { return mark(err, grace.Degraded) }
+// Degraded marks err as a warning about something that works: the attempt counts
+// as a pass, and the check shows as [Warn].
+//
+// Like all marks, it leaves nil as it is, and survives wrapping. Of Degraded,
+// [Excused] and [NoGrace] the outermost wins. Joined errors count as the worst of
+// them, in the order Degraded, Excused, unmarked, NoGrace.
+func Degraded(err error) error { return outcome.As(err, outcome.Degraded) }
+
+// Excused marks err as a real failure that must not take this replica out, such
+// as an outage that all replicas share, or of a cache that is optional. The check
+// only shows as [Warn], as if it were degraded. But the attempt is counted as a
+// failure, and whoever asks whether the dependency works hears no: see [Result.Up].
+func Excused(err error) error { return outcome.As(err, outcome.Excused) }
 
 // NoGrace marks err as one that waiting cannot cure: the check fails at once,
-// whatever its grace. NoGrace(nil) is nil.
-func NoGrace(err error) error { return mark(err, grace.Fatal) }
+// whatever its grace.
+func NoGrace(err error) error { return outcome.As(err, outcome.Fatal) }
 
-// IsDegraded reports whether err counts as marked by [Degraded]. Marks survive
-// wrapping, and the outermost wins. A joined error is degraded only if every
-// branch is.
-func IsDegraded(err error) bool { return readingOf(err).outcome == grace.Degraded }
+// WithReason gives err a reason: a few fixed words that hold no secret, such as
+// "credentials refused". Unlike the error's text, it is shown to anyone who probes,
+// and is a label in the metrics. It is cut at 64 bytes, and once a check has given
+// 32 different reasons, any further one shows as "other".
+//
+// The outermost reason wins; among joined errors, the first of the worst.
+func WithReason(err error, reason string) error { return outcome.WithReason(err, reason) }
 
-// IsNoGrace reports whether err counts as marked by [NoGrace]. Marks survive
-// wrapping, and the outermost wins. For a joined error, one branch is enough.
-func IsNoGrace(err error) bool { return readingOf(err).outcome == grace.Fatal }
+// RetryAfter says that after the failure err, asking again within d would do
+// harm, as when a wrong password locks an account. The next attempt waits that
+// long, up to 5m; but the end of a grace window, and Refresh, still make one.
+// A [Degraded] error is a pass, and delays nothing.
+//
+// The outermost d wins; among joined errors, the longest.
+func RetryAfter(err error, d time.Duration) error { return outcome.RetryAfter(err, d) }
 
-type markedError struct {
-	error
-	outcome grace.Outcome
+// IsDegraded reports whether err only makes its check warn: it counts as marked by
+// [Degraded] or by [Excused]. To learn whether what was checked works, rule out
+// [IsExcused] too.
+func IsDegraded(err error) bool {
+	o := outcome.Of(err).Outcome
+	return o == outcome.Degraded || o == outcome.Excused
 }
 
-func (m *markedError) Unwrap() error { return m.error }
+// IsExcused reports whether err counts as marked by [Excused].
+func IsExcused(err error) bool { return outcome.Of(err).Outcome == outcome.Excused }
 
-func mark(err error, o grace.Outcome) error {
-	if err == nil {
-		return nil
+// IsNoGrace reports whether err counts as marked by [NoGrace].
+func IsNoGrace(err error) bool { return outcome.Of(err).Outcome == outcome.Fatal }
+
+// ReasonOf returns the reason that [WithReason] gave err, "timed out" or
+// "panicked"; or else "".
+func ReasonOf(err error) string { return outcome.Of(err).Reason }
+
+// FromContext returns the registry that is calling a checker with ctx, and the
+// check as it is in force. The registry is nil if ctx comes from none.
+func FromContext(ctx context.Context) (reg *Registry, check Check) {
+	c := callOf(ctx)
+	if c == nil {
+		return nil, check
 	}
-	return &markedError{usercode.Tame(err), o}
+	var p track.Policy
+	c.entry.reg.locked(func(counted.Moment) { p = c.entry.life.Policy })
+	check = c.entry.Check
+	check.Mode, check.Grace, check.Interval, check.Timeout = Mode(p.Mode), p.Grace, p.Interval, p.Timeout
+	check.RetryInterval, check.SuccessThreshold, check.MaxCalls = p.RetryInterval, p.SuccessThreshold, p.MaxCalls
+	return c.entry.reg, check
 }
 
-// outcomeOf walks the error tree itself because errors.As stops at the first
-// match, which would let one degraded branch hide a failed one.
-func outcomeOf(err error) grace.Outcome {
-	if err == nil {
-		return grace.Passed
-	}
-	for ; err != nil; err = errors.Unwrap(err) {
-		if marked, ok := err.(*markedError); ok { //nolint:errorlint // one level at a time, on purpose
-			return marked.outcome
-		}
-		if branches, joined := usercode.Branches(err); joined {
-			return worstOutcome(branches)
-		}
-	}
-	return grace.Failed
+// A Check is a [Checker] with the rules for running it and judging its results.
+// A duration that is not zero must be at least a millisecond.
+type Check struct {
+	// Name is unique in a registry: up to 128 ASCII letters, digits, '-', '_'
+	// and '.'. It appears in responses, logs, metrics and variable names.
+	Name string
+
+	// Checker may be nil, or misconfigured, while the check is Off.
+	Checker Checker
+
+	// Probes are the probes that the check can hold back. Zero means Readiness.
+	// A check that is only on Startup stops running once it has passed.
+	Probes Probe
+
+	// Mode says whether the check counts. Zero means Enforce.
+	Mode Mode
+
+	// GroupOnly makes the check hold back the groups that name it, and never the
+	// registry's own readiness. Probes must then be Readiness alone.
+	GroupOnly bool
+
+	// Flag is the full name of a boolean environment variable. Until it is set
+	// to true, Enforce acts as Observe. Empty means that there is no flag.
+	Flag string
+
+	// Grace is how long an outage is tolerated, counted from the first failure
+	// seen. A shorter outage never fails the check; one that lasts fails it
+	// within Interval + Grace + 2*Timeout of the last pass. Only a check that
+	// has passed before, or is on Liveness, gets it. Zero means none.
+	Grace time.Duration
+
+	// Interval is the pause between attempts while the check passes or warns; see
+	// RetryInterval for the rest. Zero means 5s. Jitter shortens each pause by up to
+	// a tenth.
+	Interval time.Duration
+
+	// Timeout limits one attempt, even if the checker ignores its context. Time in
+	// which the process did not run is not counted. Zero means 3s, however long
+	// Interval is.
+	Timeout time.Duration
+
+	// RetryInterval replaces Interval before the first pass and while the check
+	// is Fail. Zero means a tenth of the time so far: from 10ms before the first
+	// pass and from 1s after it, up to 1s or a fifth of Interval, whichever is more;
+	// and never above Interval. An error can ask for longer, with [RetryAfter].
+	RetryInterval time.Duration
+
+	// SuccessThreshold is how many passes in a row end an outage. The first pass
+	// ever needs no more than itself. After a Fail they come at the pace of
+	// RetryInterval, so by default 3 prove only 2s of health. Zero means 1.
+	SuccessThreshold int
+
+	// MaxCalls is how many calls may be in the checker at once. Raise it for a
+	// driver that ignores its context, and can be stuck on one dead connection
+	// while new ones work; the checker must then be safe for concurrent use. Each
+	// stuck call keeps its goroutine. Zero means 1.
+	MaxCalls int
 }
 
-func worstOutcome(branches []error) grace.Outcome {
-	var degraded, failed bool
-	for _, err := range branches {
-		switch outcomeOf(err) {
-		case grace.Fatal:
-			return grace.Fatal
-		case grace.Failed:
-			failed = true
-		case grace.Degraded:
-			degraded = true
+// A Probe is a set of the questions that a registry answers. Zero means
+// Readiness; several bits mean all of them.
+type Probe uint8
+
+// The probes.
+const (
+	Readiness Probe = 1 << iota // may this replica get traffic?
+	Liveness                    // may it go on without a restart?
+	Startup                     // has it finished starting?
+
+	allProbes = Readiness | Liveness | Startup
+)
+
+// String returns the probes' names in lower case, joined by '|'.
+func (p Probe) String() string {
+	if p&^allProbes != 0 {
+		return fmt.Sprintf("Probe(%d)", uint8(p))
+	}
+	var names []string
+	for i, name := range []string{"readiness", "liveness", "startup"} {
+		if cmp.Or(p, Readiness)&(1<<i) != 0 {
+			names = append(names, name)
 		}
 	}
-	if degraded && !failed {
-		return grace.Degraded
+	return strings.Join(names, "|")
+}
+
+// A Mode says whether a check runs, and whether its results count.
+type Mode uint8
+
+// The modes.
+const (
+	Enforce Mode = iota // runs, and can fail its probes
+	Observe             // runs and reports, but never fails a probe
+	Off                 // never runs
+)
+
+// String returns "enforce", "observe" or "off".
+func (m Mode) String() string {
+	if m > Off {
+		return fmt.Sprintf("Mode(%d)", uint8(m))
 	}
-	return grace.Failed
+	return vars.Modes[m]
+}
+
+const nameRule = "must be 1 to 128 letters, digits, '-', '_' or '.', and not a lone . or .."
+
+// policy returns what the check's life goes by, with the defaults filled in.
+func (c *Check) policy() track.Policy {
+	_, isGate := c.Checker.(*Gate)
+	return track.Policy{
+		Mode: uint8(c.Mode), Gate: isGate, Grace: c.Grace, RetryInterval: c.RetryInterval,
+		Interval: cmp.Or(c.Interval, 5*time.Second), Timeout: cmp.Or(c.Timeout, 3*time.Second),
+		SuccessThreshold: cmp.Or(c.SuccessThreshold, 1), MaxCalls: cmp.Or(c.MaxCalls, 1),
+		Readiness: c.Probes&Readiness != 0, Liveness: c.Probes&Liveness != 0, Startup: c.Probes&Startup != 0,
+	}
+}
+
+// problems lists what is wrong with the check as written. The checker of one
+// that is not to run may be anything, so that a dependency that is absent can be
+// switched off. It runs user code.
+func (c Check) problems(inForce Mode) []error {
+	var errs []error
+	fail := func(text string) { errs = append(errs, errors.New(text)) }
+	if !validate.Name(c.Name) {
+		fail("Name " + nameRule)
+	}
+	if inForce != Off {
+		errs = append(errs, validateChecker(c.Checker))
+	}
+	if c.Probes&^allProbes != 0 {
+		fail("Probes is unknown: " + c.Probes.String() + "; combine Readiness, Liveness and Startup")
+	}
+	if c.GroupOnly && c.Probes&^Readiness != 0 {
+		fail("GroupOnly is for Readiness alone, but Probes is " + c.Probes.String())
+	}
+	if c.Mode > Off {
+		fail("Mode is unknown: " + c.Mode.String() + "; use Enforce, Observe or Off")
+	}
+	if c.Flag != "" && !validate.Name(c.Flag) {
+		fail("Flag " + safetext.Quote(c.Flag) + " is not the name of a variable")
+	}
+	errs = append(errs, validate.Duration("Grace", c.Grace), validate.Duration("Interval", c.Interval),
+		validate.Duration("Timeout", c.Timeout), validate.Duration("RetryInterval", c.RetryInterval))
+	if c.SuccessThreshold < 0 {
+		fail(fmt.Sprint("SuccessThreshold is negative: ", c.SuccessThreshold))
+	}
+	if c.MaxCalls < 0 {
+		fail(fmt.Sprint("MaxCalls is negative: ", c.MaxCalls))
+	}
+	return slices.DeleteFunc(errs, func(err error) bool { return err == nil })
+}
+
+func validateChecker(c Checker) (err error) {
+	if validate.IsNil(c) {
+		return errors.New("Checker is nil")
+	}
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("%w in Validate: %v", ErrPanic, p)
+		}
+	}()
+	return outcome.Of(validate.Of(c)).Err
 }

@@ -1,11 +1,15 @@
 package health_test
 
 import (
+	"context"
+	"crypto/sha256"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"runtime"
+	"strings"
 	"testing"
 	"time"
 
@@ -13,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/health/health"
+	"github.com/health/health/healthtest"
 )
 
 // A sink is a ResponseWriter that allocates nothing of its own.
@@ -50,7 +55,6 @@ func TestAPassingProbeAllocatesNothing(t *testing.T) {
 		require.NoError(t, err)
 		for _, h := range []http.Handler{group, reg.ReadyHandler(), reg.LiveHandler(), reg.StartupHandler()} {
 			assert.Zero(t, allocsPerProbe(h, "/", "*/*"))
-			assert.Zero(t, allocsPerProbe(h, "/?t=123", "text/html, text/plain;q=0.9"))
 		}
 		assert.Zero(t, testing.AllocsPerRun(100, func() { _, _ = reg.IsReady(), reg.Err(health.Readiness) }))
 	}
@@ -58,10 +62,9 @@ func TestAPassingProbeAllocatesNothing(t *testing.T) {
 
 func TestAFailingProbeDoesNotAllocateForEachCheck(t *testing.T) {
 	reg := withGates(t, 1000, new(health.Gate))
-	for _, target := range []string{"/", "/?format=json"} {
-		// Usually none; but a pool may drop its buffers, and under -race it does.
-		assert.Less(t, allocsPerProbe(reg.ReadyHandler(), target, "*/*"), 30.0, target)
-	}
+	reg.Close() // so that the log's work is not counted
+	// Usually none; but a pool may drop its buffers, and under -race it does.
+	assert.Less(t, allocsPerProbe(reg.ReadyHandler(), "/", "*/*"), 30.0)
 }
 
 func TestSharedHeadersSurviveMiddleware(t *testing.T) {
@@ -92,6 +95,113 @@ func TestAnIdleWatcherHoldsNothingForEachCheck(t *testing.T) {
 		require.Len(t, (<-events).Changed, 1000)
 	}
 	assert.Less(t, (liveHeap()-before)/watchers, int64(4<<10))
+}
+
+func TestAHeartbeatKeepsNoClosedRegistry(t *testing.T) {
+	loop := health.NewHeartbeat(time.Hour)
+	before := liveHeap()
+	for range 2000 {
+		reg := healthtest.NewWith(untidy{t}, health.Config{Logger: slog.New(slog.DiscardHandler)},
+			health.Check{Name: "direct", Checker: loop, Probes: health.Liveness}, health.Check{Name: "wrapped", Checker: health.CheckerFunc(loop.Check)})
+		reg.Close()
+	}
+	// A timer that has been stopped may linger in the runtime for a while.
+	assert.Eventually(t, func() bool { return liveHeap()-before < 200<<10 }, time.Minute, 10*time.Millisecond)
+	runtime.KeepAlive(loop)
+}
+
+// untidy forgets the cleanups, which would keep what they close.
+type untidy struct{ testing.TB }
+
+func (untidy) Cleanup(func()) {}
+
+func TestHugeErrorsAndAnswersAreNotKept(t *testing.T) {
+	var gate health.Gate
+	reg := withGates(t, 1, &gate)
+	before := liveHeap()
+	for range 16 {
+		gate.Shut(health.Excused(health.WithReason(errors.New(strings.Repeat("x", 1<<20)), "huge")))
+		gate.Open()
+	}
+	assert.Eventually(t, func() bool { return liveHeap()-before < 512<<10 }, time.Minute, 10*time.Millisecond)
+	past := reg.History("c0")[14]
+	assert.True(t, health.IsExcused(past.Err) && past.Reason == "huge" && strings.HasSuffix(past.Err.Error(), "xxx..."))
+
+	reg = withGates(t, 10_000, new(health.Gate))
+	req, w := httptest.NewRequest(http.MethodGet, "/", nil), sink{http.Header{}}
+	reg.Close() // so that the log is written
+	reg.Report(0)
+	before = liveHeap()
+	reg.ReadyHandler().ServeHTTP(w, req)
+	runtime.GC() // once, which leaves a pool its contents
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	assert.Less(t, int64(m.HeapAlloc)-before, int64(256<<10))
+}
+
+// tenfold runs a benchmark at two sizes.
+func tenfold(b *testing.B, n int, run func(b *testing.B, n int)) {
+	for _, n := range []int{n, 10 * n} {
+		b.Run(fmt.Sprint(n), func(b *testing.B) { run(b, n) })
+	}
+}
+
+func BenchmarkFlaggedChecksAfterStart(b *testing.B) {
+	tenfold(b, 500, func(b *testing.B, n int) {
+		env := vars{}
+		for i := range n {
+			env[fmt.Sprint("SHARD_", i, "_ADDRESS")] = "a"
+		}
+		for b.Loop() {
+			reg := health.New(health.Config{Env: env, Logger: slog.New(slog.DiscardHandler)})
+			reg.Start()
+			for i := range n {
+				require.NoError(b, reg.Register(health.Check{Name: fmt.Sprint("c", i), Mode: health.Off, Flag: fmt.Sprint("SHARD_", i, "_ENFORCE")}))
+			}
+		}
+	})
+}
+
+func BenchmarkLongStrayVariables(b *testing.B) {
+	tenfold(b, 200, func(b *testing.B, n int) {
+		reg, layer := withGates(b, 0, nil), vars{}
+		for i := range n {
+			name := fmt.Sprintf("model.%x", sha256.Sum256(fmt.Append(nil, i)))
+			require.NoError(b, reg.Register(health.Check{Name: name, Mode: health.Off}))
+			layer[fmt.Sprintf("HEALTH_MODEL_%X_MODE", sha256.Sum256([]byte(name)))] = "off"
+		}
+		for b.Loop() {
+			require.NoError(b, reg.Override(layer))
+			require.NoError(b, reg.Override(nil))
+		}
+	})
+}
+
+// BenchmarkHeartbeatsThroughAPause gives each heartbeat a gap, and an attempt.
+func BenchmarkHeartbeatsThroughAPause(b *testing.B) {
+	tenfold(b, 10_000, func(b *testing.B, n int) {
+		reg := withGates(b, 0, nil)
+		for i := range n {
+			require.NoError(b, reg.Register(health.Check{Name: fmt.Sprint("c", i), Checker: health.NewHeartbeat(time.Hour), Interval: time.Hour}))
+		}
+		for b.Loop() {
+			reg.Pause()
+			reg.Resume()
+		}
+	})
+}
+
+// BenchmarkAttempt is the registry's own cost for one, among 10,000 checks.
+func BenchmarkAttempt(b *testing.B) {
+	const n = 10_000
+	reg, quick := withGates(b, 0, nil), health.CheckerFunc(func(context.Context) error { return nil })
+	for i := range n {
+		require.NoError(b, reg.Register(health.Check{Name: fmt.Sprint("c", i), Checker: quick, Interval: time.Hour}))
+	}
+	for b.Loop() {
+		require.NoError(b, reg.Refresh(b.Context()))
+	}
+	b.ReportMetric(float64(b.Elapsed())/float64(b.N*n), "ns/attempt")
 }
 
 func BenchmarkOneResult(b *testing.B) {

@@ -26,7 +26,11 @@
 // check's Grace tolerates for a while. It can say more by marking the error:
 //
 //	return health.Degraded(err) // it works, with a warning
+//	return health.Excused(err)  // it does not, but that must not take us out
 //	return health.NoGrace(err)  // waiting cannot help
+//
+// [WithReason] adds a few words that anyone may see, and [RetryAfter] spares a
+// dependency that asking again would harm.
 //
 // Two checkers are set by the application. A [Gate] says "the cache is loaded",
 // and a [Heartbeat] "the loop is making progress":

@@ -2,201 +2,176 @@ package health
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
 	"os"
-	"strconv"
 	"strings"
-	"time"
 
-	"github.com/health/health/internal/envvalue"
-	"github.com/health/health/internal/logqueue"
+	"github.com/hashicorp/go-multierror"
+
+	"github.com/health/health/internal/counted"
 	"github.com/health/health/internal/safetext"
-	"github.com/health/health/internal/validate"
+	"github.com/health/health/internal/track"
+	"github.com/health/health/internal/vars"
 )
 
-// A field is one of a check's that a variable can replace.
-type field struct {
-	suffix string
-	set    func(c *Check, value string) error
-	show   func(c *Check) string
-}
+// This file applies the variables, which package vars reads, to the checks.
 
-var modeField = field{"_MODE", setMode, func(c *Check) string { return c.Mode.String() }}
-
-var fields = [...]field{
-	modeField,
-	durationField("_GRACE", envvalue.Duration, func(c *Check) *time.Duration { return &c.Grace }),
-	durationField("_INTERVAL", envvalue.PositiveDuration, func(c *Check) *time.Duration { return &c.Interval }),
-	durationField("_TIMEOUT", envvalue.PositiveDuration, func(c *Check) *time.Duration { return &c.Timeout }),
-	durationField("_RETRY_INTERVAL", envvalue.PositiveDuration, func(c *Check) *time.Duration { return &c.RetryInterval }),
-	{
-		"_SUCCESS_THRESHOLD",
-		func(c *Check, value string) (err error) { c.SuccessThreshold, err = envvalue.Count(value); return },
-		func(c *Check) string { return strconv.Itoa(c.SuccessThreshold) },
-	},
-}
-
-func durationField(suffix string, parse func(string) (time.Duration, error), of func(*Check) *time.Duration) field {
-	return field{
-		suffix,
-		func(c *Check, value string) (err error) { *of(c), err = parse(value); return },
-		func(c *Check) string { return of(c).String() },
+// environment returns a copy of env, or if that is nil, of the process's.
+func environment(env map[string]string) map[string]string {
+	if env != nil {
+		return maps.Clone(env)
 	}
+	env = map[string]string{}
+	for _, pair := range os.Environ() {
+		name, value, _ := strings.Cut(pair, "=")
+		env[name] = value
+	}
+	return env
 }
 
-func setMode(c *Check, value string) error {
-	for mode := range Off + 1 {
-		if value == mode.String() {
-			c.Mode = mode
-			return nil
+// mode returns the one in force.
+func (e *entry) mode() Mode { return Mode(e.life.Mode) }
+
+// holdingFlag returns the variable that would have the check enforced, if any.
+func (e *entry) holdingFlag() string {
+	if e.life.HeldByFlag {
+		return e.Flag
+	}
+	return ""
+}
+
+// Override replaces the layer of variables that can change while the registry
+// runs; nil clears it. Names and values are those of the environment, flags
+// included, and each wins over the environment's: an empty one unsets it.
+// Package reload feeds the layer from files.
+//
+// It applies all of the layer or none, and its error names each bad variable. The
+// verdicts have changed when it returns, and checks that are registered later
+// get the layer too. After Close it returns [ErrClosed].
+//
+// A check keeps its state. A new Grace moves the end of an open window, but does
+// not undo a Fail; a new Interval counts from the last attempt. A check that
+// comes back from Off is validated, and holds nothing back until its first
+// attempt has ended; on Liveness it is judged afresh, as when startup ends.
+//
+// HEALTH_MAINTENANCE is a boolean that exists only in this layer. While it is on,
+// the registry and its groups are unready with [ErrMaintenance]. Liveness is
+// untouched, and checks go on running.
+func (r *Registry) Override(layer map[string]string) error {
+	env := r.env.Load().With(layer)
+	validated := map[*entry]error{}
+	for {
+		var p plan
+		var old *vars.Set // unless Start has yet to look at the variables
+		r.locked(func(now counted.Moment) {
+			if p = r.planLocked(env, validated); p.err == nil && len(p.unvalidated) == 0 {
+				if r.phase.begun {
+					old = r.env.Load()
+				}
+				r.carryOutLocked(p, env, now)
+			}
+		})
+		if old != nil {
+			r.warnOfUnread(env, old)
+		}
+		if len(p.unvalidated) == 0 {
+			return p.err
+		}
+		for _, e := range p.unvalidated { // user code, and so outside the lock
+			validated[e] = validateChecker(e.Checker)
 		}
 	}
-	// YAML turns an unquoted off into false, and on into true.
-	on, err := envvalue.Bool(value)
-	if err != nil {
-		return errors.New("want enforce, observe or off")
+}
+
+// A plan is what new variables would do.
+type plan struct {
+	changes     []change
+	unvalidated []*entry // that would come back from Off
+	maintenance bool
+	err         error
+}
+
+type change struct {
+	entry *entry
+	to    track.Policy
+}
+
+func (r *Registry) planLocked(env *vars.Set, validated map[*entry]error) (p plan) {
+	if r.phase.closed {
+		return plan{err: ErrClosed}
 	}
-	if c.Mode = Off; on {
-		c.Mode = Enforce
-	}
-	return nil
-}
-
-// An environment is an unchanging set of variables.
-type environment struct {
-	prefix string            // ends in '_'
-	err    error             // what is wrong with the prefix
-	base   map[string]string // the process's, or Config.Env
-	layer  map[string]string // Override's
-	vars   map[string]string // the layer over the base, without the empty ones
-}
-
-func newEnvironment(prefix string, base map[string]string) *environment {
-	prefix = cmp.Or(prefix, "HEALTH")
-	env := &environment{prefix: strings.TrimSuffix(prefix, "_") + "_", base: maps.Clone(base)}
-	if !validate.Name(prefix) {
-		env.err = fmt.Errorf("Config.EnvPrefix %s cannot begin the name of a variable", safetext.Quote(prefix))
-	}
-	if base == nil {
-		env.base = map[string]string{}
-		for _, pair := range os.Environ() {
-			name, value, _ := strings.Cut(pair, "=")
-			env.base[name] = value
-		}
-	}
-	return env.with(nil)
-}
-
-// with returns the environment with another layer.
-func (env *environment) with(layer map[string]string) *environment {
-	next := &environment{env.prefix, env.err, env.base, maps.Clone(layer), maps.Clone(env.base)}
-	maps.Copy(next.vars, layer)
-	maps.DeleteFunc(next.vars, func(_, value string) bool { return envvalue.Clean(value) == "" })
-	return next
-}
-
-// name returns that of the variable for one field of a check.
-func (env *environment) name(check string, f field) string {
-	return env.prefix + envvalue.Canonical(check) + f.suffix
-}
-
-func unreadable(name, value string, err error) error {
-	return fmt.Errorf("%s=%s: %w", name, safetext.Quote(value), err)
-}
-
-// apply returns what the variables make of a check, and an error for each that
-// cannot be read.
-func (env *environment) apply(written Check) (s settings, errs []error) {
-	written = written.withDefaults()
-	s.Check = written
-	read := func(name string, set func(*Check, string) error) (isSet bool) {
-		value, isSet := env.vars[name]
-		if isSet {
-			if err := set(&s.Check, envvalue.Clean(value)); err != nil {
-				errs = append(errs, unreadable(name, value, err))
+	maintenance, err := env.Maintenance()
+	errs := multierror.Append(&multierror.Error{ErrorFormat: oneLine}, err)
+	reported := map[string]bool{} // checks may share a flag
+	for _, e := range r.inOrderLocked() {
+		to, unreadable := env.Apply(e.Name, e.Flag, e.policy())
+		for _, bad := range unreadable {
+			if text := bad.Error(); !reported[text] {
+				reported[text] = true
+				errs.Errors = append(errs.Errors, bad)
 			}
 		}
-		return isSet
-	}
-	if s.Flag != "" {
-		on := false
-		read(s.Flag, func(_ *Check, v string) (err error) { on, err = envvalue.Bool(v); return })
-		if !on && s.Mode == Enforce {
-			s.Mode, s.heldByFlag = Observe, true
+		if e.mode() == Off && to.Mode != track.Off {
+			if err, done := validated[e]; !done {
+				p.unvalidated = append(p.unvalidated, e)
+			} else if err != nil {
+				errs.Errors = append(errs.Errors, fmt.Errorf("%s: check %s cannot be switched on: %w", env.ModeName(e.Name), safetext.Quote(e.Name), err))
+			}
+		}
+		if to != e.life.Policy {
+			p.changes = append(p.changes, change{e, to})
 		}
 	}
-	stem := env.prefix + envvalue.Canonical(s.Name)
-	for _, f := range fields {
-		if read(stem+f.suffix, f.set) && f.suffix == modeField.suffix {
-			s.heldByFlag = false
+	p.maintenance, p.err = maintenance, errs.ErrorOrNil()
+	return p
+}
+
+func (r *Registry) carryOutLocked(p plan, env *vars.Set, now counted.Moment) {
+	old := r.env.Swap(env)
+	for _, c := range p.changes {
+		e := c.entry
+		env.Changes(old, e.Name, e.Flag, e.life.Policy, c.to, func(from, to, name, value string) {
+			r.log.Add(slog.LevelInfo, "health setting changed", nil, "check", e.Name, "from", from, "to", to, "variable", name, "value", value)
+		})
+		r.stepLocked(e, track.Event{Kind: track.Configure, Policy: &c.to}, now)
+	}
+	r.setMaintenanceLocked(p.maintenance, env.MaintenanceName(), now)
+}
+
+func (r *Registry) logInForce(e *entry) {
+	r.env.Load().InForce(e.Name, e.Flag, func(name, value string) {
+		r.log.Add(slog.LevelInfo, "health variable in force", nil, "check", e.Name, "variable", name, "value", value)
+	})
+}
+
+// warnOfUnread logs the variables that look as if they were meant for a check, but
+// that none reads. It leaves out those that old, which may be nil, has too. The
+// search is made without the lock.
+func (r *Registry) warnOfUnread(env, old *vars.Set) {
+	var claims vars.Claims
+	r.locked(func(counted.Moment) { claims = r.claims.Clone() })
+	r.warnOfSlips(env, old, claims.Flags())
+	if old == nil && env.MisplacedMaintenance() {
+		r.log.Add(slog.LevelWarn, "health variable has no effect in the environment: set it through Override or package reload", nil,
+			"variable", env.MaintenanceName())
+	}
+	env.Strays(old, claims, func(name, nearest string) {
+		r.log.Add(slog.LevelWarn, "health variable matches no check registered so far", nil,
+			"variable", safetext.Line(name, 256), "nearest", cmp.Or(nearest, "(none)"))
+	})
+}
+
+// warnOfSlips is that search for flags that are unset.
+func (r *Registry) warnOfSlips(env, old *vars.Set, flags []string) {
+	for _, flag := range flags {
+		for _, name := range env.Slips(old, flag) {
+			claimed := false
+			if r.locked(func(counted.Moment) { claimed = r.claims.Has(name) }); !claimed {
+				r.log.Add(slog.LevelWarn, "health flag is unset, but a variable of a similar name is set", nil, "flag", flag, "variable", safetext.Line(name, 256))
+				break
+			}
 		}
-	}
-	if tunablesOf(&s.Check) != tunablesOf(&written) {
-		s.written = new(tunables)
-		*s.written = tunablesOf(&written)
-	}
-	return s, errs
-}
-
-func (env *environment) maintenanceName() string { return env.prefix + "MAINTENANCE" }
-
-// maintenance reads the one variable that only the layer can set.
-func (env *environment) maintenance() (bool, error) {
-	value := env.layer[env.maintenanceName()]
-	on, err := envvalue.Bool(cmp.Or(envvalue.Clean(value), "off"))
-	if err != nil {
-		return false, unreadable(env.maintenanceName(), value, err)
-	}
-	return on, nil
-}
-
-// logInForce logs the variables of a check that are set and not overruled.
-func (env *environment) logInForce(s *settings, log *logqueue.Queue) {
-	note := func(name string) {
-		if value, ok := env.vars[name]; ok {
-			log.Add(slog.LevelInfo, "health variable in force", nil, "check", s.Name, "variable", name, "value", envvalue.Clean(value))
-		}
-	}
-	stem := env.prefix + envvalue.Canonical(s.Name)
-	for _, f := range fields {
-		note(stem + f.suffix)
-	}
-	if s.Flag != "" && env.vars[stem+modeField.suffix] == "" {
-		note(s.Flag)
-	}
-}
-
-// reserveLocked claims an entry's name and variables, or says who has them.
-func (r *Registry) reserveLocked(e *entry) error {
-	key := envvalue.Canonical(e.Name)
-	clash := func(other *entry, variable string) error {
-		return fmt.Errorf("would share %s%s with check %s; rename one", r.env.Load().prefix, variable, safetext.Quote(other.Name))
-	}
-	if !validate.Name(e.Name) {
-		return nil // already reported
-	}
-	if other := r.byEnvKey[key]; other != nil {
-		if other.Name == e.Name {
-			return errors.New("duplicate name: it is already registered")
-		}
-		return clash(other, key+"_MODE")
-	}
-	// The retry interval of "db" is spelt like the interval of "db-retry".
-	if other := r.byEnvKey[key+"_RETRY"]; other != nil {
-		return clash(other, key+"_RETRY_INTERVAL")
-	}
-	if stem, ok := strings.CutSuffix(key, "_RETRY"); ok && r.byEnvKey[stem] != nil {
-		return clash(r.byEnvKey[stem], key+"_INTERVAL")
-	}
-	r.byEnvKey[key] = e
-	return nil
-}
-
-func (r *Registry) releaseLocked(e *entry) {
-	if key := envvalue.Canonical(e.Name); r.byEnvKey[key] == e {
-		delete(r.byEnvKey, key)
 	}
 }

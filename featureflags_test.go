@@ -1,6 +1,7 @@
 package health_test
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"testing"
 	"testing/synctest"
@@ -108,12 +109,13 @@ func TestChecksMayNotShareAnOverride(t *testing.T) {
 func TestAMisspeltVariableGetsOneWarningWithTheNearestName(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, health.Config{Env: vars{
-			"HEALTH_ECTD_GRACE": "5", "health_db_mode": "off", "HEALTH_KV": "on", "HEALTH_EMPTY": "", "HEALTHY": "1",
+			"HEALTH_ECTD_GRACE": "5", "health_db_mode": "off", "HEALTH_KV": "on", "HEALTH_DB_PORT": "5432", "HEALTH_EMPTY": "", "HEALTHY": "1",
 			"HEALTH_PORT": "tcp://127.0.0.1:80", "HEALTH_SERVICE_HOST": "127.0.0.1", "HEALTH_SERVICE_PORT": "80",
 			"HEALTH_API_SERVICE_PORT_HTTP": "80", "HEALTH_PORT_80_TCP": "tcp://127.0.0.1:80", "HEALTH_PORT_80_TCP_ADDR": "127.0.0.1",
 			"HEALTH_API_PORT_53_UDP_PORT": "53", "HEALTH_PORT_80_TCP_PROTO": "tcp",
 		}}, health.Check{Name: "etcd", Checker: passing(), Flag: "HEALTH_KV"}, health.Check{Name: "db", Checker: passing()})
 		assert.Equal(t, []string{
+			"WARN health variable matches no check registered so far variable=HEALTH_DB_PORT nearest=HEALTH_DB_MODE",
 			"WARN health variable matches no check registered so far variable=HEALTH_ECTD_GRACE nearest=HEALTH_ETCD_GRACE",
 			"WARN health variable matches no check registered so far variable=health_db_mode nearest=HEALTH_DB_MODE",
 		}, r.start().start().log.with("WARN"))
@@ -158,16 +160,33 @@ func TestSlipsAreFoundAmongManyChecks(t *testing.T) {
 	})
 }
 
-func TestAForgottenUnitGetsAWarning(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t, health.Config{Env: vars{"HEALTH_DB_TIMEOUT": "3 µs"}},
-			health.Check{Name: "db", Checker: passing(), Grace: 30, Interval: 5, RetryInterval: time.Millisecond},
-			health.Check{Name: "loop", Checker: health.NewHeartbeat(60)})
-		assert.Len(t, r.log.with("WARN"), 4)
-		for _, want := range []string{"db field=Grace value=30ns", "db field=Interval value=5ns", "db field=Timeout value=3µs", "loop field=maxSilence value=60ns"} {
-			assert.Len(t, r.log.with(want), 1, want)
-		}
-	})
+func TestAForgottenUnitIsRefusedWithTheFormsToWrite(t *testing.T) {
+	r := newRig(t, health.Config{Env: vars{"HEALTH_DB_TIMEOUT": "3 µs", "HEALTH_DB_RETRY_INTERVAL": "30000"}}, health.Check{Name: "ok", Checker: passing()})
+	err := r.Register(health.Check{Name: "db", Checker: passing(), Grace: 30, Interval: 5000}, health.Check{Name: "loop", Checker: health.NewHeartbeat(60)})
+	for _, want := range []string{
+		"Grace is 30ns, since a bare number in Go is nanoseconds: write 30 * time.Second or 30 * time.Millisecond", "Interval is 5µs", "maxSilence is 60ns",
+		`HEALTH_DB_TIMEOUT="3 µs": want a duration of at least 1ms`,
+		`HEALTH_DB_RETRY_INTERVAL="30000": a number from 1000 up needs a unit: write 30000ms for 30s, or 30000s for 8h20m0s`,
+	} {
+		assert.ErrorContains(t, err, want)
+	}
+	for value, ok := range map[string]bool{"999": true, "999.9": true, "1000": false, ` "+1000.0" `: false, "1000s": true, "1000 ms": true} {
+		assert.Equal(t, ok, r.Override(vars{"HEALTH_OK_GRACE": value}) == nil, value)
+	}
+}
+
+func TestTheSearchForMisspeltNamesHoldsNobodyUp(t *testing.T) {
+	r, layer := newRig(t, health.Config{}), vars{}
+	for i := range 2000 {
+		name := fmt.Sprintf("%x", sha256.Sum256(fmt.Append(nil, i)))
+		require.NoError(t, r.Register(health.Check{Name: name, Mode: health.Off}))
+		layer[fmt.Sprintf("HEALTH_%X_MODE", sha256.Sum256([]byte(name)))] = "off"
+	}
+	r.Start()
+	r.override(layer)
+	r.Close()
+	require.Eventually(t, func() bool { return len(r.log.now("matches no check")) == 2000 }, time.Minute, time.Millisecond)
+	assert.Greater(t, len(r.log.now("nearest=(none)")), 1900, "its work is bounded")
 }
 
 func TestAnAbsentDependencyCanBeSwitchedOff(t *testing.T) {

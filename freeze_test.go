@@ -2,7 +2,7 @@
 
 package health_test
 
-// A process cannot be frozen in fake time, so these tests stop a real one.
+// These tests stop a real process.
 
 import (
 	"bufio"

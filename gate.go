@@ -1,12 +1,15 @@
 package health
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/health/health/internal/grace"
+	"github.com/health/health/internal/counted"
+	"github.com/health/health/internal/outcome"
+	"github.com/health/health/internal/track"
 )
 
 // A Gate is a [Checker] that the application sets: "the cache is loaded", "in
@@ -16,36 +19,70 @@ import (
 // When a Gate is itself a check's Checker, Open and Shut reach the verdicts
 // before they return. Wrapped in another checker, it is polled like any other.
 type Gate struct {
-	state atomic.Pointer[reading]
+	state atomic.Pointer[outcome.Reading]
 	subscribers
 }
 
-var errShut = errors.New("gate is shut")
+var passed, shut = outcome.Of(nil), outcome.Of(WithReason(errors.New("gate is shut"), "gate is shut"))
 
 // Open makes the check pass, whatever its SuccessThreshold.
-func (g *Gate) Open() { g.set(nil) }
+func (g *Gate) Open() { g.set(passed) }
 
 // Shut makes the check fail, once its Grace has run out. The reason may be nil,
-// or marked with [NoGrace] or [Degraded].
+// or marked, as by [NoGrace] or [Degraded].
 func (g *Gate) Shut(reason error) {
-	if reason == nil {
-		reason = errShut
-	}
-	g.set(reason)
+	g.set(outcome.Of(cmp.Or(reason, shut.Err)))
 }
 
 // Check returns nil while the gate is open, and otherwise why it is shut.
-func (g *Gate) Check(context.Context) error { return g.read(time.Time{}).err }
+func (g *Gate) Check(context.Context) error { return g.read(nil).Err }
 
-func (g *Gate) set(err error) {
-	state := readingOf(err)
+func (g *Gate) set(state outcome.Reading) {
 	g.state.Store(&state)
-	g.notify((*Registry).readSourceLocked)
+	g.notify()
 }
 
-func (g *Gate) read(time.Time) reading {
-	if state := g.state.Load(); state != nil {
-		return *state
+func (g *Gate) read(*entry) *outcome.Reading {
+	return cmp.Or(g.state.Load(), &shut)
+}
+
+// A source is a Gate or a Heartbeat. It runs no user code and cannot block, so the
+// registry reads it in place, under the lock: its results cannot overtake one another.
+type source interface {
+	read(*entry) *outcome.Reading
+	subscribe(*entry)
+	unsubscribe(*entry)
+}
+
+// sourceOf goes by the concrete type: a checker that merely embeds a Gate may have
+// a Check method of its own, and must be called.
+func sourceOf(checker Checker) source {
+	if gate, _ := checker.(*Gate); gate != nil {
+		return gate
 	}
-	return reading{errShut, grace.Failed}
+	if loop, _ := checker.(*Heartbeat); loop != nil {
+		return loop
+	}
+	return nil
+}
+
+func (r *Registry) readSourceLocked(e *entry, now counted.Moment) {
+	if r.checks[e.Name] == e {
+		got := e.source.read(e)
+		r.stepLocked(e, track.Event{Kind: track.Told, Reading: cmp.Or(r.abortLocked(e), got)}, now)
+	}
+}
+
+// subscribers are the entries that a source tells of its changes.
+type subscribers struct{ entries sync.Map }
+
+func (s *subscribers) subscribe(e *entry)   { s.entries.Store(e, nil) }
+func (s *subscribers) unsubscribe(e *entry) { s.entries.Delete(e) }
+
+// notify has each read the source, and returns once the verdicts show the outcome.
+func (s *subscribers) notify() {
+	for key := range s.entries.Range {
+		e := key.(*entry)
+		e.reg.locked(func(now counted.Moment) { e.reg.readSourceLocked(e, now) })
+	}
 }

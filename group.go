@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/health/health/internal/counted"
 	"github.com/health/health/internal/safetext"
 	"github.com/health/health/internal/validate"
 )
@@ -44,7 +45,7 @@ func (r *Registry) Group(name string, checks ...string) (*Group, error) {
 	if !validate.Name(name) {
 		errs = append(errs, errors.New("the name "+nameRule))
 	}
-	r.locked(func(moment) {
+	r.locked(func(counted.Moment) {
 		for _, check := range g.checks {
 			if r.checks[check] == nil {
 				errs = append(errs, fmt.Errorf("check %s is not registered", safetext.Quote(check)))
@@ -78,7 +79,7 @@ func (r *Registry) addGroupLocked(g *Group) {
 
 // Groups returns the registry's groups, in name order.
 func (r *Registry) Groups() (all []*Group) {
-	r.locked(func(moment) { all = slices.Collect(maps.Values(r.groups.byName)) })
+	r.locked(func(counted.Moment) { all = slices.Collect(maps.Values(r.groups.byName)) })
 	slices.SortFunc(all, func(a, b *Group) int { return cmp.Compare(a.name, b.name) })
 	return all
 }
@@ -111,6 +112,32 @@ func (g *Group) Report() Report {
 
 // ServeHTTP answers a probe of the group.
 func (g *Group) ServeHTTP(w http.ResponseWriter, req *http.Request) { g.handler.ServeHTTP(w, req) }
+
+var errUnregistered = errors.New("is not registered")
+
+// survey fills s, which must be empty.
+func (g *Group) survey(s *survey) {
+	r := g.handler.reg
+	r.locked(func(now counted.Moment) {
+		blocking := r.obstaclesLocked(Readiness, Readiness, s) &^ Readiness
+		for _, name := range g.checks {
+			if e := r.checks[name]; e != nil {
+				s.add(e, !e.clearsGroups || e.holds&blocking != 0, now)
+			} else {
+				s.findings = append(s.findings, finding{Result: Result{Name: name, Status: Fail, Err: errUnregistered}, blocks: true, gone: true})
+			}
+		}
+		if r.verdict().has(isFit) {
+			return
+		}
+		for _, e := range r.inOrderLocked() {
+			if _, named := slices.BinarySearch(g.checks, e.Name); !named && e.holds&blocking != 0 {
+				s.add(e, true, now)
+			}
+		}
+		slices.SortFunc(s.findings, func(a, b finding) int { return cmp.Compare(a.Name, b.Name) })
+	})
+}
 
 // count notes that a check has begun or ceased to be clear.
 func (gs *groups) count(check string, clear bool) {

@@ -2,10 +2,14 @@ package health
 
 import (
 	"errors"
+	"mime"
 	"net/http"
-	"sort"
-	"sync"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
 
+	"github.com/health/health/internal/probemark"
 	"github.com/health/health/internal/safetext"
 )
 
@@ -36,17 +40,10 @@ func (r *Registry) Mount(mux *http.ServeMux) {
 		for _, method := range []string{"GET", "OPTIONS", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "TRACE"} {
 			mux.Handle(method+" /"+h.route, h)
 			mux.HandleFunc(method+" /"+h.route+"/{name}", h.serveOne)
-			handleUnlessTaken(mux, method+" /"+h.route+"/{$}", h)
-			handleUnlessTaken(mux, method+" /"+h.route+"/{name}/{$}", http.HandlerFunc(h.serveOne))
+			mux.Handle(method+" /"+h.route+"/{$}", h)
+			mux.HandleFunc(method+" /"+h.route+"/{name}/{$}", h.serveOne)
 		}
 	}
-}
-
-// handleUnlessTaken leaves a path to an application whose own pattern conflicts.
-// Only a panic tells.
-func handleUnlessTaken(mux *http.ServeMux, pattern string, h http.Handler) {
-	defer func() { _ = recover() }()
-	mux.Handle(pattern, h)
 }
 
 type handler struct {
@@ -66,23 +63,36 @@ var (
 	okBody   = []byte("ok")
 )
 
-func (h *handler) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+func (h *handler) ServeHTTP(w http.ResponseWriter, req *http.Request) { h.serve(w, req, "") }
+
+func (h *handler) serveOne(w http.ResponseWriter, req *http.Request) {
+	h.serve(w, req, req.PathValue("name"))
+}
+
+// serve answers for one check, or without a name for them all.
+func (h *handler) serve(w http.ResponseWriter, req *http.Request, check string) {
 	var q query
 	if !q.read(w, req) {
 		return
 	}
-	if !q.json && !q.verbose && h.passes() {
+	if check == "" && !q.json && !q.verbose && h.passes() {
 		respond(w, req, http.StatusOK, textType, okBody)
 		return
 	}
 	a := h.newAnswer(req, q)
 	defer a.recycle()
-	if h.group != nil {
+	switch {
+	case h.group != nil:
 		h.group.survey(&a.survey)
-	} else {
+	case check == "":
 		h.reg.survey(h.probe, &a.survey)
+	case !h.reg.surveyOne(h.probe, check, &a.survey):
+		respond(w, req, http.StatusNotFound, textType, []byte(h.route+" has no check "+safetext.Quote(check)+"\n"))
+		return
 	}
-	a.exclude(q.exclude)
+	if check == "" {
+		a.exclude(q.exclude)
+	}
 	a.send(w, req, q)
 }
 
@@ -90,21 +100,7 @@ func (h *handler) passes() bool {
 	if h.group != nil {
 		return h.group.IsReady()
 	}
-	return h.reg.verdict().passes(h.probe)
-}
-
-func (h *handler) serveOne(w http.ResponseWriter, req *http.Request) {
-	var q query
-	if !q.read(w, req) {
-		return
-	}
-	a := h.newAnswer(req, q)
-	defer a.recycle()
-	if name := req.PathValue("name"); !h.reg.surveyOne(h.probe, name, &a.survey) {
-		respond(w, req, http.StatusNotFound, textType, []byte(h.route+" has no check "+safetext.Quote(name)+"\n"))
-		return
-	}
-	a.send(w, req, q)
+	return h.reg.passes(h.probe)
 }
 
 func respond(w http.ResponseWriter, req *http.Request, code int, contentType []string, body []byte) {
@@ -118,65 +114,81 @@ func respond(w http.ResponseWriter, req *http.Request, code int, contentType []s
 	}
 }
 
-// An answer is a survey on its way to one requester.
-type answer struct {
-	survey
-	route      string
-	showErrors bool
-	unmatched  []string // exclusions that name no check
-	body       []byte
+const (
+	maxQueryLen  = 64 << 10
+	maxExcludes  = 1000
+	maxAcceptLen = 4 << 10
+)
+
+// A query is what a request asks of a probe handler.
+type query struct {
+	verbose, json, history bool
+	exclude                []string // sorted, without repeats
 }
 
-var answers = sync.Pool{New: func() any { return new(answer) }}
-
-func (h *handler) newAnswer(req *http.Request, q query) *answer {
-	a := answers.Get().(*answer)
-	// Asked before the survey, so that a slow ShowErrors cannot age the verdict.
-	a.route, a.withHistory, a.showErrors = h.route, q.history, h.reg.mayShowErrors(req)
-	return a
+// read fills q from the request. If the request cannot be served, it answers
+// and returns false.
+func (q *query) read(w http.ResponseWriter, req *http.Request) bool {
+	probemark.Mark(req)
+	switch req.Method {
+	case http.MethodGet, http.MethodHead, http.MethodOptions:
+	default:
+		w.Header().Set("Allow", "GET, HEAD, OPTIONS")
+		respond(w, req, http.StatusMethodNotAllowed, textType, []byte("method not allowed: use GET, HEAD or OPTIONS\n"))
+		return false
+	}
+	if accept := req.Header["Accept"]; len(accept) > 1 || len(accept) == 1 && accept[0] != "*/*" {
+		q.json = prefersJSON(strings.Join(accept, ","))
+	}
+	if req.URL.RawQuery == "" {
+		return true
+	}
+	if err := q.parse(req.URL.RawQuery); err != nil {
+		// 503, not 400: probers are promised one of two codes.
+		respond(w, req, http.StatusServiceUnavailable, textType, []byte("request refused: "+err.Error()+"\n"))
+		return false
+	}
+	return true
 }
 
-func (a *answer) recycle() {
-	clear(a.findings)
-	*a = answer{survey: survey{findings: a.findings[:0]}, body: a.body[:0]}
-	answers.Put(a)
+// parse ignores parameters that it does not know, such as a cache buster.
+func (q *query) parse(raw string) error {
+	if len(raw) > maxQueryLen {
+		return errors.New("the query is longer than 64 KiB")
+	}
+	values, _ := url.ParseQuery(raw) // it leaves out what is malformed, which can make no probe pass
+	if len(values["exclude"]) > maxExcludes {
+		return errors.New("more than 1000 exclude parameters")
+	}
+	q.history = values.Has("history")
+	q.verbose = values.Has("verbose") || q.history
+	if values.Has("format") {
+		q.json = strings.EqualFold(values.Get("format"), "json")
+	}
+	for _, name := range values["exclude"] {
+		q.exclude = append(q.exclude, strings.TrimSpace(name))
+	}
+	slices.Sort(q.exclude)
+	q.exclude = slices.Compact(q.exclude)
+	return nil
 }
 
-func (r *Registry) mayShowErrors(req *http.Request) bool {
-	defer func() { _ = recover() }() // a panic means no, and the probe is still answered
-	return r.showErrors != nil && r.showErrors(req)
-}
-
-var errStarting = errors.New("not started: an excluded check has yet to pass once")
-
-func (a *answer) exclude(names []string) {
-	for _, name := range names {
-		i := sort.Search(len(a.findings), func(i int) bool { return a.findings[i].Name >= name })
-		if i < len(a.findings) && a.findings[i].Name == name {
-			f := &a.findings[i]
-			f.excluded = true
-			if a.starting && f.unstarted { // it is still a condition of having started
-				a.obstacles, a.starting = append(a.obstacles, errStarting), false
-			}
-		} else {
-			a.unmatched = append(a.unmatched, name)
+// prefersJSON reports whether Accept names a JSON type, and ranks plain text no
+// higher. Only the first 4 KiB are read.
+func prefersJSON(accept string) bool {
+	var json, text float64
+	for item := range strings.SplitSeq(accept[:min(len(accept), maxAcceptLen)], ",") {
+		mediaType, params, _ := mime.ParseMediaType(item)
+		quality, err := strconv.ParseFloat(params["q"], 64)
+		if err != nil {
+			quality = 1
+		}
+		switch mediaType {
+		case "application/health+json", "application/json":
+			json = max(json, quality)
+		case "text/plain", "text/*":
+			text = max(text, quality)
 		}
 	}
-}
-
-func (a *answer) send(w http.ResponseWriter, req *http.Request, q query) {
-	status, code := a.status(), http.StatusOK
-	if status == Fail {
-		code = http.StatusServiceUnavailable
-	}
-	switch {
-	case q.json:
-		a.body = a.appendJSON(a.body, status)
-		respond(w, req, code, jsonType, a.body)
-	case q.verbose || status == Fail:
-		a.body = a.appendText(a.body, status)
-		respond(w, req, code, textType, a.body)
-	default:
-		respond(w, req, code, textType, okBody)
-	}
+	return json > 0 && json >= text
 }

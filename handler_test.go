@@ -308,8 +308,4 @@ func TestASlashAtTheEndDoesNotReachTheApplication(t *testing.T) {
 		assert.Equal(t, r.code(path), r.code(path+"/"), path)
 		assert.Equal(t, r.body(path), r.body(path+"/"), path)
 	}
-
-	own := http.NewServeMux()
-	own.Handle("GET /readyz/{$}", r.ReadyHandler())
-	assert.NotPanics(t, func() { r.Mount(own) }, "an application may have seen to it already")
 }

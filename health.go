@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -13,8 +14,12 @@ import (
 
 	"github.com/hashicorp/go-multierror"
 
+	"github.com/health/health/internal/counted"
 	"github.com/health/health/internal/logqueue"
 	"github.com/health/health/internal/safetext"
+	"github.com/health/health/internal/track"
+	"github.com/health/health/internal/validate"
+	"github.com/health/health/internal/vars"
 )
 
 // Config configures a [Registry]. The zero value works.
@@ -33,7 +38,7 @@ type Config struct {
 	Env map[string]string
 
 	// ShowErrors says whether a request may see error text. Nil means that none
-	// may.
+	// may, and that answers give only the reason: see [WithReason].
 	ShowErrors func(*http.Request) bool
 
 	// Hook is called round each attempt, for tracing. Nil means none.
@@ -47,50 +52,69 @@ type Config struct {
 type Registry struct {
 	published atomic.Uint32 // a verdict
 
-	env        atomic.Pointer[environment] // replaced under the lock
+	env        atomic.Pointer[vars.Set] // replaced under the lock
 	tracer     tracer
 	showErrors func(*http.Request) bool
 	log        logqueue.Queue
 
 	mu         sync.Mutex // guards the rest, and every entry; see locked
 	checks     map[string]*entry
-	byEnvKey   map[string]*entry
-	flags      map[string]int // how many checks have each
-	sorted     []*entry       // checks in name order; nil when out of date
-	registered uint64         // checks so far
+	sorted     []*entry // checks in name order; nil when out of date
+	claims     vars.Claims
+	registered uint64 // checks so far
 	phase      phase
-	clock      clock
+	clock      counted.Clock
 	schedule   schedule
 	holding    tally
 	groups     groups
-	loops      loops
-	unlogged   []statusRecord // since the lock was taken
+	unlogged   []pendingNote // since the lock was taken
 	watch      audience
-	moved      chan struct{} // closed when the verdict changes; nil if nobody waits
+	moved      signal // the verdict has
+	progress   signal // an attempt has ended, or a check has stopped running
 }
 
 // New returns an empty registry, which is not ready until [Registry.Start].
 func New(cfg Config) *Registry {
+	env := vars.New(cfg.EnvPrefix, environment(cfg.Env))
 	r := &Registry{
 		showErrors: cfg.ShowErrors,
 		log:        logqueue.Queue{Logger: cfg.Logger},
-		clock:      clock{epoch: time.Now()},
 		checks:     map[string]*entry{},
-		byEnvKey:   map[string]*entry{},
-		flags:      map[string]int{},
+		claims:     vars.NewClaims(env),
+		clock:      counted.New(time.Now()),
 		groups:     groups{byName: map[string]*Group{}, byCheck: map[string][]*Group{}},
-		loops:      loops{},
 		watch:      audience{watchers: map[*watcher]struct{}{}},
 	}
 	r.tracer.hook, r.tracer.log = cfg.Hook, &r.log
-	r.env.Store(newEnvironment(cfg.EnvPrefix, cfg.Env))
+	r.env.Store(env)
 	r.published.Store(uint32(Liveness))
 	return r
 }
 
-// Logger returns the logger that the registry writes to, for packages that have
-// something to say beside it.
-func (r *Registry) Logger() *slog.Logger { return cmp.Or(r.log.Logger, slog.Default()) }
+// locked runs do under the registry's lock, then publishes whatever has changed.
+// It is the only way to take the lock, so nobody sees half of a change and none
+// is forgotten. With nothing to publish it costs a few comparisons.
+//
+// A function whose name ends in Locked must be called from do, and calls no
+// user code.
+func (r *Registry) locked(do func(now counted.Moment)) {
+	r.mu.Lock()         //nolint:forbidigo // the one place
+	defer r.mu.Unlock() //nolint:forbidigo // the one place
+	_, due := r.schedule.queue.First()
+	if frozen := r.clock.Read(time.Now(), due); frozen >= time.Second {
+		r.log.Add(slog.LevelInfo, "health: the process did not run, and that time counts against no check", nil, "frozen_for", frozen.Round(time.Millisecond))
+	}
+	do(r.clock.Now())
+	now := r.clock.Now() // do may have paused it
+	r.endStartupLocked(now)
+	moved := r.publishVerdictLocked()
+	if moved {
+		r.moved.broadcast()
+	}
+	r.writeLogLocked()
+	r.feedWatchersLocked(moved, now)
+	r.armLocked(now)
+}
 
 // Register adds checks, before or after Start. It adds all of them or none, and
 // its error lists every problem found in the checks and their variables. After
@@ -105,92 +129,87 @@ func (r *Registry) Register(checks ...Check) error {
 
 // register does nothing if Override has replaced env while the checks were being
 // validated, which runs user code.
-func (r *Registry) register(checks []Check, env *environment) (overtaken bool, _ error) {
-	entries := make([]*entry, len(checks))
-	problems := make([][]error, len(checks))
+func (r *Registry) register(checks []Check, env *vars.Set) (overtaken bool, err error) {
+	entries, problems := make([]*entry, len(checks)), make([][]error, len(checks))
 	for i, c := range checks {
-		inForce, unreadable := env.apply(c)
-		entries[i] = newEntry(r, inForce)
-		problems[i] = append(c.problems(inForce.Mode), unreadable...)
+		entries[i], problems[i] = newEntry(r, c, env)
 	}
 
-	ok, closed := env.err == nil, false
-	r.locked(func(now moment) {
-		if closed, overtaken = r.phase.closed, r.env.Load() != env; closed || overtaken {
+	var newFlags []string
+	r.locked(func(now counted.Moment) {
+		if overtaken = r.env.Load() != env; overtaken || r.phase.closed {
+			err = ErrClosed
 			return
 		}
+		var claimed []*entry
 		for i, e := range entries {
-			if err := r.reserveLocked(e); err != nil {
-				problems[i] = append(problems[i], err)
+			if !validate.Name(e.Name) {
+				continue // already reported
 			}
-			ok = ok && len(problems[i]) == 0
+			first, clash := r.claims.Claim(e.Name, e.Flag)
+			if clash != nil {
+				problems[i] = append(problems[i], clash)
+			} else if claimed = append(claimed, e); first && r.phase.begun {
+				newFlags = append(newFlags, e.Flag)
+			}
 		}
-		if ok {
+		if env.Err == nil && !slices.ContainsFunc(problems, func(errs []error) bool { return len(errs) > 0 }) {
 			r.admitLocked(entries, now)
 			return
 		}
-		for _, e := range entries {
-			r.releaseLocked(e)
+		for _, e := range claimed {
+			r.claims.Release(e.Name, e.Flag)
 		}
 	})
-	if closed {
-		return false, ErrClosed
-	}
-	if ok || overtaken {
-		return overtaken, nil
+	if err != nil {
+		return overtaken, err
 	}
 
-	all := new(multierror.Error)
-	if env.err != nil {
-		all.Errors = append(all.Errors, env.err)
-	}
+	all := multierror.Append(nil, env.Err)
 	for i, errs := range problems {
 		for _, err := range errs {
 			all.Errors = append(all.Errors, fmt.Errorf("check %s: %w", safetext.Quote(checks[i].Name), err))
 		}
 	}
-	return false, all
+	if len(all.Errors) == 0 {
+		r.warnOfSlips(env, nil, newFlags)
+	}
+	return false, all.ErrorOrNil()
 }
 
-// admitLocked puts entries whose names are reserved into service.
-func (r *Registry) admitLocked(entries []*entry, now moment) {
+// admitLocked puts entries whose names are claimed into service.
+func (r *Registry) admitLocked(entries []*entry, now counted.Moment) {
 	r.sorted = nil
 	r.log.Reserve(logRoomPerCheck * (len(r.checks) + len(entries)))
-	var newFlags []string
 	for _, e := range entries {
 		r.registered++
-		e.serial, e.standing.since = r.registered, now.Time
+		e.serial, e.since = r.registered, now.Wall
 		r.checks[e.Name] = e
 		r.recountLocked(e)
 		r.watch.note(e)
-		r.connectLocked(e, now)
-		e.warnOfUnits(&r.log)
-		if e.Flag != "" {
-			if r.flags[e.Flag]++; r.flags[e.Flag] == 1 {
-				newFlags = append(newFlags, e.Flag)
-			}
+		if e.source != nil {
+			e.source.subscribe(e)
 		}
+		if r.phase.started {
+			r.stepLocked(e, track.Event{Kind: track.StartupOver}, now)
+		}
+		r.hearAbortLocked(e, now)
 	}
 	if r.phase.begun {
-		r.beginLocked(entries, newFlags, now)
+		r.beginLocked(entries, now)
 	}
 }
 
 // Unregister removes a check and cancels its running attempt. It reports
 // whether there was a check of that name.
 func (r *Registry) Unregister(name string) (found bool) {
-	r.locked(func(now moment) {
+	r.locked(func(now counted.Moment) {
 		e := r.checks[name]
 		if found = e != nil; !found {
 			return
 		}
 		r.retireLocked(e, now)
-		r.loops.each(e, func(h *Heartbeat) { h.unsubscribe(&e.link) })
-		delete(r.loops, e)
-		if r.flags[e.Flag]--; r.flags[e.Flag] <= 0 {
-			delete(r.flags, e.Flag)
-		}
-		r.releaseLocked(e)
+		r.claims.Release(e.Name, e.Flag)
 		delete(r.checks, name)
 		r.sorted = nil
 		r.recountLocked(e)
@@ -204,11 +223,11 @@ func (r *Registry) Unregister(name string) (found bool) {
 // written again.
 func (r *Registry) inOrderLocked() []*entry {
 	if r.sorted == nil {
-		r.sorted = make([]*entry, 0, len(r.checks))
-		for _, e := range r.checks {
-			r.sorted = append(r.sorted, e)
-		}
-		slices.SortFunc(r.sorted, func(a, b *entry) int { return strings.Compare(a.Name, b.Name) })
+		r.sorted = slices.SortedFunc(maps.Values(r.checks), func(a, b *entry) int { return strings.Compare(a.Name, b.Name) })
 	}
 	return r.sorted
 }
+
+// Logger returns the logger that the registry writes to, for packages that have
+// something to say beside it.
+func (r *Registry) Logger() *slog.Logger { return cmp.Or(r.log.Logger, slog.Default()) }

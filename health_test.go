@@ -2,7 +2,6 @@ package health_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"runtime"
 	"strings"
@@ -204,9 +203,9 @@ func TestEverythingAtOnce(t *testing.T) {
 		var wg sync.WaitGroup
 		for _, op := range []func(name string){
 			func(name string) {
-				_ = r.Register(health.Check{Name: name, Checker: passing(), Interval: time.Microsecond})
+				_ = r.Register(health.Check{Name: name, Checker: passing(), Interval: time.Millisecond})
 			},
-			func(name string) { _ = r.Register(health.Check{Name: name, Checker: &gate, Grace: time.Microsecond}) },
+			func(name string) { _ = r.Register(health.Check{Name: name, Checker: &gate, Grace: time.Millisecond}) },
 			func(name string) { r.Unregister(name) },
 			func(name string) { r.code("/readyz?verbose"); r.code("/readyz/" + name) },
 			func(string) { gate.Open(); gate.Shut(nil) },
@@ -225,32 +224,4 @@ func TestEverythingAtOnce(t *testing.T) {
 		wg.Wait()
 		require.ErrorIs(t, r.Err(health.Readiness), health.ErrClosed)
 	}
-}
-
-func TestMarks(t *testing.T) {
-	degraded, fatal := health.Degraded(errDown), health.NoGrace(errDown)
-	for name, tc := range map[string]struct {
-		err               error
-		degraded, noGrace bool
-	}{
-		"nil":                 {nil, false, false},
-		"plain":               {errDown, false, false},
-		"wrapped":             {fmt.Errorf("a: %w", degraded), true, false},
-		"wrapped fatal":       {fmt.Errorf("a: %w", fatal), false, true},
-		"outer degraded wins": {health.Degraded(fatal), true, false},
-		"outer fatal wins":    {health.NoGrace(degraded), false, true},
-		"all degraded":        {errors.Join(degraded, degraded), true, false},
-		"one plain":           {errors.Join(degraded, errDown), false, false},
-		"one fatal":           {errors.Join(degraded, errDown, fatal), false, true},
-		"multierror degraded": {multierror.Append(degraded, degraded), true, false},
-		"multierror mixed":    {fmt.Errorf("a: %w", multierror.Append(degraded, errDown)), false, false},
-		"multierror empty":    {new(multierror.Error), false, false},
-	} {
-		assert.Equal(t, tc.degraded, health.IsDegraded(tc.err), name)
-		assert.Equal(t, tc.noGrace, health.IsNoGrace(tc.err), name)
-	}
-	assert.NoError(t, health.Degraded(nil))
-	assert.NoError(t, health.NoGrace(nil))
-	assert.ErrorIs(t, degraded, errDown)
-	assert.EqualError(t, fatal, "down")
 }

@@ -5,14 +5,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/health/health/internal/grace"
+	"github.com/health/health/internal/counted"
+	"github.com/health/health/internal/outcome"
 	"github.com/health/health/internal/safetext"
-	"github.com/health/health/internal/usercode"
+	"github.com/health/health/internal/track"
+	"github.com/health/health/internal/validate"
+	"github.com/health/health/internal/wakeup"
 )
 
 // A Heartbeat is a [Checker] for a loop that must make progress; put it on
@@ -25,27 +29,28 @@ import (
 // Make it the check's Checker itself if you can. A checker that wraps it must pass
 // its context on, and the registry learns of the heartbeat only at the first call.
 type Heartbeat struct {
+	// It holds only facts, in real time. Each check that reads it works out how much
+	// of that time counts.
 	maxSilence time.Duration
 	epoch      time.Time
 	last       atomic.Int64 // the last Beat as a time since epoch, or a value below
 	aborted    atomic.Pointer[ending]
 	subscribers
 
-	workMu  sync.Mutex
-	work    list.List     // of *unit, oldest first
-	excused time.Duration // the end of the last gap that was allowed for
+	workMu sync.Mutex
+	work   list.List // of unit, oldest first
 }
 
 // An ending is a call of Abort.
 type ending struct {
-	reading
-	at time.Time
+	err error
+	at  time.Time
 }
 
 // A unit is one of work.
 type unit struct {
 	name  string
-	began time.Duration // since the heartbeat's epoch
+	began time.Time
 }
 
 const (
@@ -53,12 +58,12 @@ const (
 	onStandby
 )
 
-// NewHeartbeat returns a heartbeat with a limit, which must be above zero.
+// NewHeartbeat returns a heartbeat with a limit of at least a millisecond.
 // Silence counts from the last Beat, or if there was none, from the first attempt;
 // on Liveness, from the end of startup at the earliest. A pause does not count,
 // nor does time in which the process did not run.
 func NewHeartbeat(maxSilence time.Duration) *Heartbeat {
-	h := &Heartbeat{maxSilence: maxSilence, epoch: time.Now(), excused: math.MinInt64}
+	h := &Heartbeat{maxSilence: maxSilence, epoch: time.Now()}
 	h.last.Store(noBeatYet)
 	return h
 }
@@ -78,7 +83,7 @@ func (h *Heartbeat) Track() (done func()) { return h.TrackNamed("") }
 func (h *Heartbeat) TrackNamed(name string) (done func()) {
 	h.workMu.Lock()
 	defer h.workMu.Unlock()
-	place := h.work.PushBack(&unit{name, time.Since(h.epoch)})
+	place := h.work.PushBack(unit{name, time.Now()})
 	return func() {
 		h.workMu.Lock()
 		defer h.workMu.Unlock()
@@ -95,94 +100,129 @@ func (h *Heartbeat) TrackNamed(name string) (done func()) {
 func (h *Heartbeat) Abort(err error) {
 	cause := errAborted
 	if err != nil {
-		cause = fmt.Errorf("%w: %w", errAborted, usercode.Tame(err))
+		cause = fmt.Errorf("%w: %w", errAborted, outcome.Of(err).Err)
 	}
-	if h.aborted.CompareAndSwap(nil, &ending{reading{NoGrace(cause), grace.Fatal}, time.Now()}) {
-		h.notify(func(r *Registry, e *entry, now moment) { r.hearAbortLocked(e, h, now) })
+	if h.aborted.CompareAndSwap(nil, &ending{NoGrace(WithReason(cause, errAborted.Error())), time.Now()}) {
+		h.notify()
 	}
 }
 
 var errAborted = errors.New("the loop has ended")
 
-// Validate reports a limit that is not above zero.
+// Validate reports a limit that is under a millisecond.
 func (h *Heartbeat) Validate() error {
 	if h.maxSilence <= 0 {
 		return fmt.Errorf("NewHeartbeat needs a maxSilence above zero, not %v", h.maxSilence)
 	}
-	return nil
+	return validate.Duration("NewHeartbeat's maxSilence", h.maxSilence)
 }
 
 // Check reports whether the loop is making progress.
-func (h *Heartbeat) Check(ctx context.Context) error {
+func (h *Heartbeat) Check(ctx context.Context) (err error) {
 	if err := h.Validate(); err != nil {
 		return err
 	}
-	if l, ok := ctx.Value(linkKey{}).(*link); ok {
-		l.reg.locked(func(now moment) { l.reg.meetLocked(l.entry, h, now) })
+	c := callOf(ctx)
+	if c == nil {
+		return h.judge(time.Now(), time.Since).Err
 	}
-	return h.read(time.Now()).err
+	e := c.entry
+	e.reg.locked(func(counted.Moment) {
+		if e.loops == nil {
+			e.loops = map[*Heartbeat]uint64{}
+		}
+		e.loops[h] = max(e.loops[h], c.seq)
+		err = h.read(e).Err
+	})
+	return err
 }
 
-func (h *Heartbeat) read(at time.Time) reading {
+// read judges the heartbeat as a check sees it, under the lock of its registry.
+func (h *Heartbeat) read(e *entry) *outcome.Reading {
+	clock := &e.reg.clock
+	return h.judge(clock.Now().Wall, func(t time.Time) time.Duration { return e.life.Since(clock.At(t), clock.Now()) })
+}
+
+// judge needs to be told how much time counts, since an instant.
+func (h *Heartbeat) judge(now time.Time, since func(time.Time) time.Duration) *outcome.Reading {
 	if aborted := h.aborted.Load(); aborted != nil {
-		return aborted.reading
+		return aborted.reading(outcome.Fatal)
 	}
-	now := at.Sub(h.epoch)
-
-	h.workMu.Lock()
-	defer h.workMu.Unlock()
-	h.last.CompareAndSwap(noBeatYet, int64(now))
-	var silence time.Duration
+	var silence, age time.Duration
+	h.last.CompareAndSwap(noBeatYet, int64(now.Sub(h.epoch))) // the first look stands in for one
 	if last := h.last.Load(); last != onStandby {
-		silence = now - time.Duration(last)
+		silence = since(h.epoch.Add(time.Duration(last)))
 	}
-	oldest := &unit{began: now}
+	var oldest unit
+	h.workMu.Lock()
 	if front := h.work.Front(); front != nil {
-		oldest = front.Value.(*unit)
+		oldest = front.Value.(unit)
+		age = since(oldest.began)
 	}
-	switch age := now - oldest.began; {
+	h.workMu.Unlock()
+	switch {
 	case age > h.maxSilence && oldest.name != "":
-		return h.overdue("the work on "+safetext.Quote(oldest.name)+" has not ended", age)
+		return h.overdue("work is stuck", "the work on "+safetext.Quote(oldest.name)+" has not ended", age)
 	case silence > h.maxSilence && oldest.name != "":
-		return h.overdue("at work on "+safetext.Quote(oldest.name)+", and no beat", silence)
+		return h.overdue("no beat", "at work on "+safetext.Quote(oldest.name)+", and no beat", silence)
 	case silence > h.maxSilence:
-		return h.overdue("no beat", silence)
+		return h.overdue("no beat", "no beat", silence)
 	case age > h.maxSilence:
-		return h.overdue("a unit of work has not ended", age)
+		return h.overdue("work is stuck", "a unit of work has not ended", age)
 	}
-	return reading{nil, grace.Passed}
+	return &passed
 }
 
-func (h *Heartbeat) overdue(what string, age time.Duration) reading {
-	return reading{fmt.Errorf("%s for %v; the limit is %v", what, age.Round(time.Millisecond), h.maxSilence), grace.Failed}
+func (h *Heartbeat) overdue(reason, what string, age time.Duration) *outcome.Reading {
+	got := outcome.Of(WithReason(fmt.Errorf("%s for %v; the limit is %v", what, age.Round(time.Millisecond), h.maxSilence), reason))
+	return &got
 }
 
-// excuse moves every recorded time forward by the part of a gap that came after
-// it. No time is excused twice, however many checks read the heartbeat.
-func (h *Heartbeat) excuse(g gap) {
-	h.workMu.Lock()
-	defer h.workMu.Unlock()
-	from, to := max(g.from.Sub(h.epoch), h.excused), g.to.Sub(h.epoch)
-	if to > from {
-		h.excused = to
-		h.shiftLocked(func(t time.Duration) time.Duration { return t + max(to-max(t, from), 0) })
+// reading does not unwrap the error, which is user code.
+func (a *ending) reading(o outcome.Outcome) *outcome.Reading {
+	return &outcome.Reading{Err: a.err, Outcome: o, Reason: errAborted.Error()}
+}
+
+// heartbeats yields those that the entry reads: its checker itself, or those that
+// its latest calls have.
+func (e *entry) heartbeats(yield func(*Heartbeat) bool) {
+	if h, direct := e.source.(*Heartbeat); direct {
+		yield(h)
+	} else if len(e.loops) > 0 {
+		maps.Keys(e.loops)(yield)
 	}
 }
 
-// restart makes every limit count from now at the earliest.
-func (h *Heartbeat) restart(now time.Time) {
-	h.workMu.Lock()
-	defer h.workMu.Unlock()
-	h.shiftLocked(func(t time.Duration) time.Duration { return max(t, now.Sub(h.epoch)) })
+func (e *entry) shortestSilence() time.Duration {
+	limit := wakeup.Never
+	for h := range e.heartbeats {
+		limit = min(limit, h.maxSilence)
+	}
+	return limit
 }
 
-// shiftLocked replaces every recorded time. The caller holds workMu.
-func (h *Heartbeat) shiftLocked(shift func(time.Duration) time.Duration) {
-	if last := h.last.Load(); last != noBeatYet && last != onStandby {
-		h.last.CompareAndSwap(last, int64(shift(time.Duration(last)))) // unless a Beat has overtaken it
+// abortLocked returns the Abort that ends the process, if the entry reads one: it
+// is on Liveness, and that Abort is no part of a planned stop.
+func (r *Registry) abortLocked(e *entry) *outcome.Reading {
+	for h := range e.heartbeats {
+		a, drained := h.aborted.Load(), r.phase.drainedAt
+		if a != nil && e.Probes&Liveness != 0 && (drained.IsZero() || a.at.Before(drained)) {
+			return a.reading(outcome.Ended)
+		}
 	}
-	for place := h.work.Front(); place != nil; place = place.Next() {
-		u := place.Value.(*unit)
-		u.began = shift(u.began)
+	return nil
+}
+
+// hearAbortLocked acts on that Abort without an attempt. A checker that wraps a
+// heartbeat usually has its say first, but not once the registry is leaving.
+func (r *Registry) hearAbortLocked(e *entry, now counted.Moment) {
+	if ended := r.abortLocked(e); ended != nil && e.life.State != track.Dead {
+		r.stepLocked(e, track.Event{Kind: track.Told, Reading: ended}, now)
+	}
+}
+
+func (r *Registry) hearAbortsLocked(now counted.Moment) {
+	for _, e := range r.checks {
+		r.hearAbortLocked(e, now)
 	}
 }

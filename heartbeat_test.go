@@ -243,3 +243,22 @@ func TestAHeartbeatThatIsNoLongerReadMayBeAborted(t *testing.T) {
 		assert.Error(t, old.Check(t.Context()))
 	})
 }
+
+func TestWhatIsDoneToOneCheckDoesNotRestartAnothersSilence(t *testing.T) {
+	directAndWrapped(t, 10*time.Second, func(t *testing.T, loop *health.Heartbeat, checker health.Checker) {
+		r := started(t, health.Check{Name: "ready", Checker: checker}, health.Check{Name: "live", Checker: checker, Probes: health.Liveness, Mode: health.Off})
+		other := started(t, health.Check{Name: "live", Checker: checker, Probes: health.Liveness})
+		other.Pause()
+		elapse(time.Minute)
+		other.Resume()
+		r.override(vars{"HEALTH_LIVE_MODE": "enforce"})
+		r.refresh()
+		other.refresh()
+		assert.Equal(t, health.Liveness|health.Startup, r.verdicts())
+		assert.Equal(t, "no beat", r.result("ready").Reason)
+		assert.True(t, other.IsLive(), "its own pause does not count for it")
+		loop.Beat()
+		r.refresh()
+		assert.Equal(t, all, r.verdicts())
+	})
+}

@@ -61,3 +61,24 @@ func TestAnAnswerShowsAnOutageThatIsOver(t *testing.T) {
 		})
 	}
 }
+
+func TestTheHistoryShowsMaintenanceAndADrain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := started(t)
+		r.override(vars{"HEALTH_MAINTENANCE": "on"})
+		elapse(time.Hour)
+		r.override(nil)
+		lines := `    2000-01-01T00:00:00.000Z pass -> fail: registry in maintenance
+    2000-01-01T01:00:00.000Z fail -> pass
+`
+		assert.Equal(t, "[+]life cycle ok\n"+lines+"readyz check passed\n", r.body("/readyz?history"))
+		assert.JSONEq(t, `{"status":"pass","checks":{},"history":[
+			{"time":"2000-01-01T00:00:00Z","from":"pass","to":"fail","output":"registry in maintenance"},
+			{"time":"2000-01-01T01:00:00Z","from":"fail","to":"pass"}]}`, r.body("/readyz?history&format=json"))
+		assert.Equal(t, "livez check passed\n", r.body("/livez?history"))
+
+		r.Drain()
+		assert.Contains(t, r.body("/readyz?history"), "[-]life cycle failed: registry draining\n"+lines+"    2000-01-01T01:00:00.000Z pass -> fail: registry draining\n")
+		assert.ErrorIs(t, r.History("life cycle")[0].Err, health.ErrMaintenance)
+	})
+}

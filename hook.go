@@ -6,7 +6,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/health/health/internal/counted"
 	"github.com/health/health/internal/logqueue"
+	"github.com/health/health/internal/outcome"
+	"github.com/health/health/internal/track"
 	"github.com/health/health/internal/usercode"
 )
 
@@ -56,7 +59,7 @@ type trace struct {
 }
 
 // begin returns nil if there is no hook, or no room.
-func (t *tracer) begin(name string, now moment, checks int) *trace {
+func (t *tracer) begin(name string, now time.Time, checks int) *trace {
 	if t.hook == nil {
 		return nil
 	}
@@ -67,82 +70,56 @@ func (t *tracer) begin(name string, now moment, checks int) *trace {
 		return nil
 	}
 	t.running.Add(1)
-	tr := &trace{attempt: Attempt{Name: name, Began: now.Time}, begun: make(chan struct{}), ended: make(chan Attempt, 1)}
+	tr := &trace{attempt: Attempt{Name: name, Began: now}, begun: make(chan struct{}), ended: make(chan Attempt, 1)}
 	go t.follow(tr)
 	return tr
 }
 
 func (t *tracer) follow(tr *trace) {
 	defer t.running.Add(-1)
-	both := CheckerFunc(func(ctx context.Context) error {
-		if end := tr.start(ctx, t.hook); end != nil {
+	usercode.Run(func() error {
+		if end := tr.start(t.hook); end != nil {
 			end(<-tr.ended)
 		}
 		return nil
-	})
-	usercode.Call(context.Background(), both, func(err error, crash *usercode.Crash) {
-		if crash != nil && !t.crashed.Swap(true) {
+	}, func(err error) {
+		if crash := outcome.Of(err).Crash; crash != nil && !t.crashed.Swap(true) {
 			t.log.Add(slog.LevelError, "health hook panicked", err, "check", tr.attempt.Name, "stack", crash.Stack)
 		}
 	})
 }
 
-func (tr *trace) start(ctx context.Context, hook Hook) (end func(Attempt)) {
+func (tr *trace) start(hook Hook) (end func(Attempt)) {
 	defer close(tr.begun)
-	tr.values, end = hook(ctx, tr.attempt)
+	tr.values, end = hook(context.Background(), tr.attempt)
 	return end
+}
+
+// end tells the hook how the attempt has ended: with a result, or else nil.
+func (tr *trace) end(got *outcome.Reading, status Status, now time.Time) {
+	a := tr.attempt
+	if a.Ended, a.Status, a.Dropped = now, status, got == nil; got != nil {
+		a.Err = got.Err
+	}
+	tr.ended <- a
 }
 
 // awaitHook gives a call the hook's values, if they come in time. The wait is not
 // the checker's fault, so its attempt begins that much later.
-func (r *Registry) awaitHook(c call) call {
-	limit, start := min(c.timeout/10, maxHookWait), time.Now()
-	wait := time.NewTimer(limit)
-	defer wait.Stop()
-	var values context.Context
+func (c *call) awaitHook() {
+	start := time.Now()
+	limit := min(c.deadline.Sub(start)/10, maxHookWait)
 	select {
 	case <-c.trace.begun:
-		values = c.trace.values
-	case <-wait.C:
-	}
-	r.locked(func(now moment) {
-		if a := &c.entry.attempt; a.open && a.seq == c.seq {
-			a.leave(c)
-			a.began += min(now.Sub(start), limit)
-			c = a.enter(c.entry, now)
-			r.rescheduleLocked(c.entry, now)
+		if c.trace.values != nil {
+			c.values = context.WithoutCancel(c.trace.values) // the call ends with its attempt alone
 		}
+	case <-time.After(limit):
+	case <-c.Done():
+	}
+	r, e := c.entry.reg, c.entry
+	r.locked(func(now counted.Moment) {
+		r.stepLocked(e, track.Event{Kind: track.HeldUp, Seq: c.seq, By: min(now.Wall.Sub(start), limit)}, now)
+		c.deadline = now.Wall.Add(e.life.TimeLeft(now))
 	})
-	if values != nil {
-		c.ctx = withValues{c.ctx, values}
-	}
-	return c
-}
-
-// withValues ends with the call's own context, whatever the hook's does.
-type withValues struct {
-	context.Context
-	values context.Context
-}
-
-func (c withValues) Value(key any) any {
-	if value := c.values.Value(key); value != nil {
-		return value
-	}
-	return c.Context.Value(key)
-}
-
-// endTrace tells the hook how the entry's attempt has ended: with a result
-// that counts, or else nil.
-func (e *entry) endTrace(got *reading, now moment) {
-	tr := e.attempt.trace
-	if tr == nil {
-		return
-	}
-	e.attempt.trace = nil
-	a := tr.attempt
-	if a.Ended, a.Status, a.Dropped = now.Time, e.standing.summary().status, got == nil; got != nil {
-		a.Err = got.err
-	}
-	tr.ended <- a
 }

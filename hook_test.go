@@ -104,3 +104,21 @@ func TestABrokenHookChangesNoVerdict(t *testing.T) {
 		}
 	}
 }
+
+func TestNoCallBeginsOnceItsAttemptHasEndedInTheHook(t *testing.T) {
+	for name, end := range map[string]func(*rig){
+		"close": (*rig).Close, "pause": (*rig).Pause, "unregister": func(r *rig) { r.Unregister("db") }, "off": func(r *rig) { r.override(vars{"HEALTH_DB_MODE": "off"}) },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			db := passing()
+			r := newRig(t, health.Config{Hook: func(ctx context.Context, _ health.Attempt) (context.Context, func(health.Attempt)) {
+				time.Sleep(50 * time.Millisecond)
+				return ctx, nil
+			}}, health.Check{Name: "db", Checker: db}).start()
+			elapse(10 * time.Millisecond)
+			end(r)
+			elapse(time.Hour)
+			assert.Zero(t, db.Calls(), name)
+		})
+	}
+}

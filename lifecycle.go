@@ -2,146 +2,130 @@ package health
 
 import (
 	"log/slog"
-	"maps"
-	"slices"
 	"time"
+
+	"github.com/health/health/internal/counted"
+	"github.com/health/health/internal/track"
 )
 
 // A phase records which steps of the life cycle have been taken.
 type phase struct {
 	begun, started, maintenance, draining, closed bool
 
-	startedAt time.Time
 	drainedAt time.Time // of the first call of Drain, if only after Close
+	pausedAt  time.Time
+	history   history // of being taken out, and put back
 }
 
-// forgives reports whether an Abort at that time is part of a planned stop.
-func (p phase) forgives(abort time.Time) bool {
-	return !p.drainedAt.IsZero() && !abort.Before(p.drainedAt)
+func (p *phase) leaving() bool { return p.draining || p.closed }
+
+func (p *phase) judgesLiveness() bool { return p.started && !p.leaving() }
+
+// takeOut records that the replica is taken out of service, or with nil, that
+// that has ended.
+func (p *phase) takeOut(why error, now counted.Moment) {
+	t := &Transition{Time: now.Wall, From: Pass, To: Pass, Err: why}
+	if len(p.history) > 0 {
+		t.From = p.history[len(p.history)-1].To
+	}
+	if why != nil {
+		t.To, t.Reason = Fail, why.Error() // one of our own
+	}
+	p.history.add(t)
 }
-
-func (p phase) leaving() bool { return p.draining || p.closed }
-
-func (p phase) judgesLiveness() bool { return p.started && !p.leaving() }
 
 // Start begins running the checks, and returns without waiting for them. It
 // does nothing a second time, or after Close.
 func (r *Registry) Start() {
-	r.locked(func(now moment) {
-		if r.phase.begun || r.phase.closed {
-			return
+	first := false
+	r.locked(func(now counted.Moment) {
+		if first = !r.phase.begun && !r.phase.closed; first {
+			r.phase.begun = true
+			r.beginLocked(r.inOrderLocked(), now)
 		}
-		r.phase.begun = true
-		r.beginLocked(r.inOrderLocked(), slices.Collect(maps.Keys(r.flags)), now)
-		r.vocabularyLocked().warnOfStrays(r.env.Load().vars, &r.log)
 	})
+	if first {
+		r.warnOfUnread(r.env.Load(), nil)
+	}
 }
 
 // beginLocked gives new entries their first attempt. Those on Startup go first,
 // so that if startup ends at once, liveness has nothing to forget.
-func (r *Registry) beginLocked(entries []*entry, newFlags []string, now moment) {
-	env := r.env.Load()
-	r.warnOfFlagsLocked(newFlags, env.vars)
+func (r *Registry) beginLocked(entries []*entry, now counted.Moment) {
 	for _, e := range entries {
-		e.attempt.waitingSince = now.age
-		env.logInForce(&e.settings, &r.log)
-		if e.Probes&Startup != 0 {
-			r.runNowLocked(e, now)
+		if r.logInForce(e); e.Probes&Startup != 0 {
+			r.stepLocked(e, track.Event{Kind: track.Start}, now)
 		}
 	}
 	r.endStartupLocked(now)
 	for _, e := range entries {
 		if e.Probes&Startup == 0 {
-			r.runNowLocked(e, now)
+			r.stepLocked(e, track.Event{Kind: track.Start}, now)
 		}
 	}
 }
 
-// endStartupLocked ends startup, if nothing holds it back. Liveness is judged
-// from then on, and only on what is seen from then on: a loop that waits for
-// startup has rightly been silent.
-func (r *Registry) endStartupLocked(now moment) {
+// endStartupLocked ends startup, if nothing holds it back.
+func (r *Registry) endStartupLocked(now counted.Moment) {
 	if r.phase.started || !r.phase.begun || r.phase.closed || r.holding.startup > 0 {
 		return
 	}
-	r.phase.started, r.phase.startedAt = true, now.Time
+	r.phase.started = true
 	for _, e := range r.inOrderLocked() {
-		if r.judgeAfreshLocked(e, now) {
-			r.runNowLocked(e, now)
-		}
+		r.stepLocked(e, track.Event{Kind: track.StartupOver}, now)
 	}
-}
-
-// judgeAfreshLocked forgets what a Liveness check has against it, short of an
-// Abort. It reports whether there was anything.
-func (r *Registry) judgeAfreshLocked(e *entry, now moment) bool {
-	if e.Probes&Liveness == 0 || e.standing.aborted {
-		return false
-	}
-	r.loops.each(e, func(h *Heartbeat) { h.restart(now.Time) })
-	e.attempt.early, e.attempt.spent = true, 0
-	if !e.standing.state.InOutage() {
-		return false
-	}
-	before := e.standing.summary()
-	e.standing.rejudge(e.policy(), &r.clock, now)
-	r.changedLocked(e, before, now)
-	return true
 }
 
 // Pause cancels running attempts and makes no more until Resume, for a time
 // when what is checked is frozen on purpose. The verdicts stay as they are, and
 // paused time uses up no grace and no heartbeat's silence. The time between
-// pauses adds up: a checker that has not answered in twice its Timeout times out.
-// What the application itself says, through a Gate, Abort or Drain, still counts.
-// Pause does nothing a second time.
+// pauses adds up: a checker that has not answered in about twice its Timeout times
+// out. What the application itself says, through a Gate, Abort or Drain, still
+// counts. Pause does nothing a second time.
 func (r *Registry) Pause() {
-	r.locked(func(now moment) {
-		if r.clock.paused() || r.phase.closed {
+	r.locked(func(now counted.Moment) {
+		if now.Paused || r.phase.closed {
 			return
 		}
-		r.clock.pausedAt = now.Time
+		r.phase.pausedAt = now.Wall
+		r.clock.SetPaused(true)
 		for _, e := range r.checks {
-			r.haltLocked(e, now)
+			r.stepLocked(e, track.Event{Kind: track.Pause}, r.clock.Now())
 		}
 		r.log.Add(slog.LevelInfo, "health checks paused", nil)
 	})
 }
 
-// Resume ends a pause, and runs every check at once. Startup checks must pass
-// again, and hold readiness back until they do. Without a pause it does nothing.
+// Resume ends a pause, and runs every check at once, unless [RetryAfter] holds
+// it. Startup checks must pass again, and hold readiness back until they do.
+// Without a pause it does nothing.
 func (r *Registry) Resume() {
-	r.locked(func(now moment) {
-		if !r.clock.paused() || r.phase.closed {
+	r.locked(func(now counted.Moment) {
+		if !now.Paused || r.phase.closed {
 			return
 		}
-		pause := gap{r.clock.pausedAt, now.Time}
-		r.clock.pausedAt = time.Time{}
-		r.skipLocked(pause)
-		r.log.Add(slog.LevelInfo, "health checks resumed", nil, "paused_for", now.Sub(pause.from))
+		r.clock.SetPaused(false)
+		r.log.Add(slog.LevelInfo, "health checks resumed", nil, "paused_for", now.Wall.Sub(r.phase.pausedAt))
 		for _, e := range r.inOrderLocked() {
-			before := e.standing.summary()
-			if e.Probes&Startup != 0 {
-				e.standing.startAgain(e.Probes, now)
-			}
-			if before.inWindow() {
+			if e.life.State.InWindow() {
 				r.watch.note(e) // its window ends later
 			}
-			r.changedLocked(e, before, now)
-			e.attempt.waitingSince = now.age
-			r.runNowLocked(e, now)
+			r.stepLocked(e, track.Event{Kind: track.Resume}, r.clock.Now())
 		}
 	})
 }
 
 // setMaintenanceLocked takes the replica out of service, or puts it back.
-func (r *Registry) setMaintenanceLocked(on bool, variable string) {
+func (r *Registry) setMaintenanceLocked(on bool, variable string, now counted.Moment) {
 	if on == r.phase.maintenance {
 		return
 	}
-	msg := "health maintenance is over"
+	msg, why := "health maintenance is over", error(nil)
 	if r.phase.maintenance = on; on {
-		msg = "health maintenance: readiness is off for now"
+		msg, why = "health maintenance: readiness is off for now", ErrMaintenance
+	}
+	if !r.phase.draining {
+		r.phase.takeOut(why, now)
 	}
 	r.log.Add(slog.LevelInfo, msg, nil, "from", !on, "to", on, "variable", variable)
 }
@@ -150,12 +134,14 @@ func (r *Registry) setMaintenanceLocked(on bool, variable string) {
 // then on, so that a replica is not restarted while it finishes its work, unless
 // a [Heartbeat] has been aborted already.
 func (r *Registry) Drain() {
-	r.locked(func(now moment) {
+	r.locked(func(now counted.Moment) {
 		if r.phase.drainedAt.IsZero() {
-			r.phase.drainedAt = now.Time
+			r.hearAbortsLocked(now)
+			r.phase.drainedAt = now.Wall
 		}
 		if !r.phase.leaving() {
 			r.phase.draining = true
+			r.phase.takeOut(ErrDraining, now)
 			r.log.Add(slog.LevelInfo, "health draining: readiness is off for good", nil)
 		}
 	})
@@ -165,23 +151,25 @@ func (r *Registry) Drain() {
 // does not wait for a checker, and waits at most 250ms for the log to be
 // written. It may be called more than once.
 func (r *Registry) Close() {
-	r.locked(func(now moment) {
+	r.locked(func(now counted.Moment) {
 		if r.phase.closed {
 			return
 		}
 		r.phase.closed = true
 		for _, e := range r.checks {
 			r.retireLocked(e, now)
-			if e.standing.aborted { // perhaps its wrapper has had no attempt since
-				r.loops.each(e, func(h *Heartbeat) { r.hearAbortLocked(e, h, now) })
-			}
 		}
+		r.hearAbortsLocked(now)
 	})
 	r.log.Flush()
 }
 
 // IsDraining reports whether Drain or Close has been called. It is one atomic load.
 func (r *Registry) IsDraining() bool { return r.verdict().has(isDraining) }
+
+// IsInMaintenance reports whether HEALTH_MAINTENANCE is on; see [Registry.Override].
+// It is one atomic load.
+func (r *Registry) IsInMaintenance() bool { return r.verdict().has(inMaintenance) }
 
 // IsClosed reports whether Close has been called. It is one atomic load.
 func (r *Registry) IsClosed() bool { return r.verdict().has(isClosed) }

@@ -134,3 +134,24 @@ func TestTheLogHoldsThePresentCause(t *testing.T) {
 		}
 	}
 }
+
+func TestANewCauseIsLoggedThoughTheCheckEndsAtOnce(t *testing.T) {
+	for name, end := range map[string]func(*rig){
+		"unregister": func(r *rig) { r.Unregister("db") }, "close": (*rig).Close,
+		"off": func(r *rig) { r.override(vars{"HEALTH_DB_MODE": "off"}); elapse(time.Minute) }, "pause": func(r *rig) { r.Pause(); elapse(time.Minute) },
+	} {
+		for _, changes := range []int{1, 3} {
+			synctest.Test(t, func(t *testing.T) {
+				db := failing(errDown)
+				r := started(t, health.Check{Name: "db", Checker: db})
+				for i := range changes {
+					elapse(2 * time.Second)
+					db.Fail(fmt.Errorf("cause %d", i+1))
+					r.refresh()
+				}
+				end(r)
+				assert.Len(t, r.log.with(fmt.Sprint("error=cause ", changes)), 1, name)
+			})
+		}
+	}
+}

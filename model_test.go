@@ -1,278 +1,193 @@
 package health_test
 
 import (
-	"maps"
+	"context"
 	"slices"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
 
 	"github.com/health/health"
 )
 
-// The model restates the promises with counters of whole seconds, and shares no
-// code with the registry. Intervals are too long to matter, so jitter is too.
-// Calls that are made at one instant answer in name order, when it is their turn.
+// This file states the manual's promises in terms of what was done to a registry,
+// and of what a user can see. It does not work out what each status must be, and
+// so shares no rule with the code: it says what must never be, and what must be in
+// the end.
 
-type behaviour int32
+func serves(res health.Result) bool { return res.Status == health.Pass || res.Status == health.Warn }
 
-const (
-	passes behaviour = iota
-	warns
-	fails
-	failsForGood
-	hangs
-)
+// recovery is ample for the attempt under way, and for the passes in a row.
+const recovery = modelTimeout + 4*(modelInterval+100*time.Millisecond)
 
-func (b behaviour) err() error {
-	return []error{nil, health.Degraded(errDown), errDown, health.NoGrace(errDown), errDown}[b]
-}
+// outlasts is the running time after which an outage must have failed a check. Gaps
+// can stretch each of the two attempts that it takes: the first, and the deciding one.
+func (s *subject) outlasts() time.Duration { return modelInterval + s.Grace + 2*(3*modelTimeout) }
 
-const (
-	modelTimeout = 3
-	modelSilence = 5
-	noBeat       = -1
-)
-
-type modelCheck struct {
-	health.Check // as in force
-	written      health.Check
-	unproven     bool
-	gate         *health.Gate      // or
-	loop         *health.Heartbeat // or neither, for a polled checker
-	does         atomic.Int32
-	turn         chan struct{}
-
-	status             health.Status
-	earned, owed       bool
-	inWindow, again    bool
-	graceLeft, streak  int
-	liveExtra          int  // by which the window of liveness is longer
-	entered            bool // its call has been made
-	calling, early     bool // an attempt is under way; it began during startup
-	hangLeft, unheard  int  // seconds to its timeout; of silence since the last result
-	sinceBegan         int
-	silence            int
-	aborted, condemned bool
-	attempts, failures uint64
-}
-
-func (c *modelCheck) counts() bool { return c.Mode == health.Enforce && !c.unproven }
-func (c *modelCheck) serves() bool { return c.status == health.Pass || c.status == health.Warn }
-func (c *modelCheck) polled() bool { return c.gate == nil && c.loop == nil }
-
-type model struct {
-	checks                                   map[string]*modelCheck
-	begun, started, paused, draining, closed bool
-	layer                                    map[string]modelVars
-	maintenance                              bool
-	group                                    *health.Group // of a and b, once both have been there
-}
-
-func (m *model) inOrder() (checks []*modelCheck) {
-	for _, name := range slices.Sorted(maps.Keys(m.checks)) {
-		checks = append(checks, m.checks[name])
+// observe reads a check, and notes what that shows of its attempts.
+func (w *world) observe(s *subject) (before, now health.Result) {
+	before, s.last = s.last, w.result(s.Name)
+	now = s.last
+	passed := now.Attempts-now.Failures > before.Attempts-before.Failures || health.IsExcused(now.Err) && now.Attempts > before.Attempts
+	if s.does == isExcused && now.Attempts > before.Attempts && serves(now) && now.GraceEnds.IsZero() {
+		passed = true
 	}
-	return checks
+	s.hasPassed = s.hasPassed || passed && now.Attempts > s.owesSince
+	s.fresh = s.fresh && now.Attempts == s.idleSince
+	return before, now
 }
 
-func (m *model) active(c *modelCheck) bool {
-	finished := c.Probes == health.Startup && !c.owed
-	return m.begun && !m.closed && c.Mode != health.Off && !finished
-}
-
-func (m *model) attempt(c *modelCheck) {
-	if !m.active(c) || m.paused && c.polled() {
-		return
+func (w *world) keepsPromisesOfADependency(s *subject, before, now health.Result) {
+	t := w.t
+	if !s.troubled {
+		require.True(t, now.Status != health.Fail && now.GraceEnds.IsZero(), "%s works, so no gap may make it fail", s.Name)
 	}
-	c.hangLeft, c.sinceBegan, c.again, c.early = 0, 0, false, false
+	if serves(before) && now.Status == health.Fail && s.Probes != health.Startup { // whose one pass is void after a pause
+		require.True(t, s.fatal || s.trouble.most >= s.grace, "%s failed after an outage of %v, shorter than its grace", s.Name, s.trouble.most)
+	}
+	if !s.hasPassed && before.Attempts == 0 && s.does.bad() && s.troubled && now.LastPass.IsZero() {
+		require.False(t, serves(now) && !health.IsExcused(now.Err), "%s serves without having passed", s.Name)
+	}
 	switch {
-	case c.polled():
-		c.calling, c.entered = true, false
-	case c.gate != nil:
-		c.result(behaviour(c.does.Load()))
-	case c.aborted:
-		c.result(failsForGood)
-	case c.silence > modelSilence:
-		c.result(fails)
-	default:
-		c.silence = max(c.silence, 0)
-		c.result(passes)
+	case s.does.bad() && s.steady.least > s.outlasts():
+		require.Equal(t, health.Fail, now.Status, "%s has been down for %v", s.Name, s.steady.least)
+	case !s.does.bad() && s.steady.least > recovery:
+		require.Equal(t, []health.Status{health.Pass, health.Warn, health.Warn}[s.does], now.Status, "%s has been well for %v", s.Name, s.steady.least)
+		require.Equal(t, s.does != isExcused && s.Mode != health.Off, now.Up(), s.Name)
+		s.troubled, s.fatal = false, false
+	}
+
+	s.calls = slices.DeleteFunc(s.calls, func(ctx context.Context) bool { return ctx.Err() != nil })
+	require.LessOrEqual(t, len(s.calls), 1, "%s has one attempt at a time", s.Name)
+	require.True(t, w.runs(s) || len(s.calls) == 0, "the call of %s ends with its attempt", s.Name)
+}
+
+func (w *world) keepsPromisesOfAHeartbeat(s *subject, before, now health.Result) {
+	// Each check has its own view of the silence, whatever is done to another.
+	silence := s.loop.silence
+	if s.Probes&health.Liveness != 0 && w.started {
+		silence = span{min(silence.least, s.judged.least), min(silence.most, s.judged.most)}
+	}
+	if now.Failures > before.Failures && !s.loop.aborted && now.Err != nil {
+		require.Greater(w.t, silence.most, modelSilence, "%s failed an attempt too soon", s.Name)
+	}
+	if w.runs(s) && min(silence.least-modelSilence, s.steady.least, s.judged.least-modelSilence) > 2*modelInterval+s.Grace {
+		require.Equal(w.t, health.Fail, now.Status, "%s has been silent for %v", s.Name, silence.least)
 	}
 }
 
-// owesDecision reports whether the window is over, but the last attempt began inside it.
-func (c *modelCheck) owesDecision() bool {
-	return c.inWindow && c.graceLeft <= 0 && c.sinceBegan > -c.graceLeft
-}
-
-// answer ends a polled check's attempt.
-func (m *model) answer(c *modelCheck, does behaviour) {
-	c.calling, c.hangLeft, c.unheard = false, 0, 0
-	if c.early && does > warns {
-		m.attempt(c)
-	} else if c.result(does); c.again || c.owesDecision() {
-		m.attempt(c)
-	}
-}
-
-// settle gives each waiting call its turn, in the registry and in the model.
-func (m *model) settle(t *testing.T) {
-	for {
-		synctest.Wait()
-		m.endStartup()
-		checks := m.inOrder()
-		for _, c := range checks {
-			c.entered = c.calling
+// keepsItsVerdicts holds the table of verdicts in the manual.
+func (w *world) keepsItsVerdicts() {
+	var starting, unready, failing, mustDie, mayDie bool
+	clearsGroup := 0
+	for _, s := range w.subjects {
+		counts := s.Mode == health.Enforce && !s.fresh
+		if s.Name != "c" && (!counts || serves(s.last)) {
+			clearsGroup++
 		}
-		i := slices.IndexFunc(checks, func(c *modelCheck) bool { return c.calling && c.hangLeft == 0 })
-		if i < 0 {
-			return
-		}
-		c := checks[i]
-		select {
-		case c.turn <- struct{}{}:
-		default:
-			t.Fatalf("%s should have been called", c.Name)
-		}
-		if does := behaviour(c.does.Load()); does == hangs {
-			c.hangLeft = min(modelTimeout, 2*modelTimeout-c.unheard)
-		} else {
-			m.answer(c, does)
-		}
-	}
-}
-
-func (m *model) starting() bool {
-	return slices.ContainsFunc(m.inOrder(), func(c *modelCheck) bool {
-		return c.counts() && c.Probes&health.Startup != 0 && c.owed
-	})
-}
-
-func (m *model) endStartup() {
-	if m.started || !m.begun || m.closed || m.starting() {
-		return
-	}
-	m.started = true
-	for _, c := range m.checks {
-		if c.judgeAfresh() && !c.calling {
-			m.attempt(c)
-		}
-	}
-}
-
-func (c *modelCheck) judgeAfresh() (wasFailing bool) {
-	if c.Probes&health.Liveness == 0 || c.condemned {
-		return false
-	}
-	c.silence, c.early, c.unheard = min(c.silence, 0), c.entered, 0
-	if wasFailing = c.inWindow || c.status == health.Fail; !wasFailing {
-		return false
-	}
-	if c.status == health.Warn {
-		c.liveExtra = int(c.Grace.Seconds()) - c.graceLeft
-	} else {
-		c.status, c.inWindow = health.Pending, false
-	}
-	return true
-}
-
-func (c *modelCheck) result(does behaviour) {
-	c.attempts++
-	c.unproven = false
-	if does <= warns {
-		c.owed = false
-		c.streak++
-		if outage := c.inWindow || !c.serves(); !outage || !c.earned || c.gate != nil || c.streak >= c.SuccessThreshold {
-			c.status, c.earned, c.inWindow = []health.Status{health.Pass, health.Warn}[does], true, false
-		}
-		return
-	}
-	c.failures++
-	c.streak = 0
-	entitled := c.Grace > 0 && (c.earned || c.Probes&health.Liveness != 0)
-	leftAtStart := c.graceLeft + c.sinceBegan
-	switch over := c.inWindow && leftAtStart <= 0; {
-	case does == failsForGood || !entitled || c.status == health.Fail || over && leftAtStart+c.liveExtra <= 0:
-		c.status, c.inWindow = health.Fail, false
-	case over:
-		c.status, c.graceLeft, c.liveExtra = health.Pending, c.graceLeft+c.liveExtra, 0
-	case !c.inWindow:
-		c.inWindow, c.graceLeft, c.liveExtra = true, int(c.Grace.Seconds()), 0
-		if c.serves() {
-			c.status = health.Warn
-		}
-	}
-}
-
-func (m *model) second() {
-	if m.paused || m.closed {
-		return
-	}
-	for _, c := range m.checks {
-		if c.silence != noBeat {
-			c.silence++
-		}
-		if c.Mode == health.Off {
+		if !counts || s.GroupOnly {
 			continue
 		}
-		if c.hangLeft > 0 {
-			c.unheard++
+		starting = starting || s.Probes&health.Startup != 0 && !s.hasPassed
+		unready = unready || s.Probes&health.Readiness != 0 && !serves(s.last)
+		failing = failing || s.Probes&health.Liveness != 0 && s.last.Status == health.Fail
+		if s.Probes&health.Liveness != 0 && s.loop != nil && s.loop.aborted && !s.loop.forgiven {
+			// Through a wrapper it takes an attempt.
+			mayDie, mustDie = true, mustDie || !s.wrapped || s.last.Reason == "the loop has ended"
 		}
-		c.sinceBegan++
-		if c.graceLeft--; c.inWindow && c.graceLeft == 0 {
-			c.unheard = 0
-			m.attempt(c)
-			continue
+	}
+	got, leaving := w.verdicts(), w.draining || w.closed
+	require.Equal(w.t, w.started, got&health.Startup != 0, "started")
+	require.False(w.t, !w.started && w.begun && !w.closed && !starting, "startup should be over")
+
+	live := got&health.Liveness != 0
+	if mustDie || failing && w.started && !leaving {
+		require.False(w.t, live, "live")
+	} else if !mayDie {
+		require.True(w.t, live, "live")
+	}
+	fit := w.started && live && !leaving && !w.maintenance && !starting
+	require.Equal(w.t, fit && !unready, got&health.Readiness != 0, "ready")
+	if group, err := w.Group("ab", "a", "b"); err == nil {
+		require.Equal(w.t, fit && clearsGroup == 2, groupVerdict(w.t, group), "group")
+	}
+}
+
+func (w *world) keepsItsPromises() {
+	w.IsLive() // a closed registry hears of an Abort when it is asked
+	if !w.started && w.IsStarted() {
+		w.started = true
+		for _, s := range w.subjects {
+			s.judged, s.steady = span{0, modelTick}, span{} // it ended within the last tick
 		}
-		if c.hangLeft > 0 {
-			if c.hangLeft--; c.hangLeft == 0 {
-				m.answer(c, fails)
+		defer func() {
+			for _, s := range w.subjects {
+				require.False(w.t, s.Mode == health.Enforce && s.Probes&health.Startup != 0 && !s.hasPassed, "startup ended without %s", s.Name)
 			}
+		}()
+	}
+	for _, s := range w.all() {
+		before, now := w.observe(s)
+		require.Equal(w.t, []any{s.Mode, s.Grace}, []any{now.Mode, now.Grace}) // any: two types
+		if s.loop != nil {
+			w.keepsPromisesOfAHeartbeat(s, before, now)
+		} else {
+			w.keepsPromisesOfADependency(s, before, now)
+		}
+		if past := w.History(s.Name); len(past) > 0 || now.Status != health.Pending {
+			require.Equal(w.t, health.Transition{Time: now.Since, To: now.Status}, health.Transition{Time: past[len(past)-1].Time, To: past[len(past)-1].To})
 		}
 	}
+	w.keepsItsVerdicts()
 }
 
-func (m *model) verdicts() (passing health.Probe, group bool) {
-	var condemned, dead, unready bool
-	for _, c := range m.checks {
-		if c.counts() && !c.GroupOnly {
-			condemned = condemned || c.condemned
-			dead = dead || c.Probes&health.Liveness != 0 && c.status == health.Fail
-			unready = unready || c.Probes&health.Readiness != 0 && !c.serves()
+// A follower reads a watch only now and then, and must arrive at the same state.
+type follower struct {
+	events   <-chan health.Event
+	last     health.Event
+	statuses map[string]health.Status
+}
+
+func (f *follower) catchUp(w *world) {
+	if len(f.events) > 0 {
+		f.last = <-f.events
+		for _, res := range f.last.Changed {
+			f.statuses[res.Name] = res.Status
+		}
+		for _, name := range f.last.Removed {
+			require.Contains(w.t, f.statuses, name)
+			delete(f.statuses, name)
 		}
 	}
-	leaving := m.draining || m.closed
-	if m.started {
-		passing |= health.Startup
+	want := map[string]health.Status{}
+	for name, s := range w.subjects {
+		want[name] = s.last.Status
 	}
-	if !condemned && (!m.started || leaving || !dead) {
-		passing |= health.Liveness
-	}
-	fit := m.started && !leaving && !m.maintenance && !dead && !m.starting()
-	if fit && !unready {
-		passing |= health.Readiness
-	}
-	clears := func(c *modelCheck) bool { return c != nil && (!c.counts() || c.serves()) }
-	return passing, fit && clears(m.checks["a"]) && clears(m.checks["b"])
+	require.Equal(w.t, want, f.statuses)
+	require.Equal(w.t, []bool{w.IsReady(), w.IsLive(), w.IsStarted()}, []bool{f.last.Ready, f.last.Live, f.last.Started})
 }
 
-func (m *model) resettle(c *modelCheck, v modelVars) {
-	was := c.Check
-	c.Mode, c.Grace = v.over(c.written)
-	longer := int((c.Grace - was.Grace).Seconds())
-	c.graceLeft += longer
-	switch {
-	case c.Mode == health.Off:
-		c.calling, c.hangLeft, c.unheard = false, 0, 0
-	case was.Mode == health.Off:
-		c.unproven = m.active(c) && m.started
-		c.judgeAfresh()
-		m.attempt(c)
-	case c.inWindow && longer < 0 && c.graceLeft <= 0 && !c.calling:
-		m.attempt(c)
-	case !m.paused && c.owesDecision():
-		c.unheard = 0
-		m.attempt(c)
+func TestThePromisesHoldWhateverIsDone(t *testing.T) {
+	for seed := range uint64(120) {
+		synctest.Test(t, func(t *testing.T) {
+			w := newWorld(t, seed)
+			w.mu.Lock()
+			defer w.mu.Unlock()
+			defer w.outside(func() { w.Close(); time.Sleep(time.Second) })
+			f := follower{events: w.Watch(t.Context()), statuses: map[string]health.Status{}}
+			for range 100 {
+				if w.step(w.keepsItsPromises); !w.closed && w.rng.IntN(3) == 0 {
+					f.catchUp(w)
+				}
+			}
+
+			w.outside(func() { w.Close(); time.Sleep(time.Second) })
+			require.Equal(t, w.begins, w.ends, "the hook hears the end of every attempt")
+			for name := range w.subjects {
+				require.True(t, w.begins == 0 || w.results[name] == w.result(name).Attempts, "the hook hears every result of %s", name)
+			}
+		})
 	}
 }

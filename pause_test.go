@@ -1,6 +1,9 @@
 package health_test
 
 import (
+	"context"
+	"errors"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -129,4 +132,70 @@ func TestOnePauseDoesNotFailASlowCheck(t *testing.T) {
 		}
 		assert.EqualValues(t, []uint64{10, 0}, []uint64{r.result("db").Attempts, r.result("db").Failures})
 	})
+}
+
+func TestACheckersContextEndsWhenItsAttemptDoes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// It gives its verdict on silence just in time, as a witness does.
+		r := started(t, health.Check{Name: "db", Checker: health.CheckerFunc(func(ctx context.Context) error {
+			deadline, _ := ctx.Deadline()
+			_ = takes(time.Until(deadline) - time.Millisecond).Check(ctx)
+			return health.Excused(errDown)
+		})})
+		elapse(3 * time.Second)
+		for range 100 {
+			r.Pause()
+			elapse(time.Second)
+			r.Resume()
+			elapse(1500 * time.Millisecond)
+			require.True(t, r.IsReady())
+		}
+		assert.Greater(t, r.result("db").Attempts, uint64(10))
+	})
+}
+
+func TestAShorterTimeoutAfterAPauseStillLeavesTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := hanging()
+		r := started(t, health.Check{Name: "db", Timeout: 30 * time.Second, Checker: health.CheckerFunc(func(ctx context.Context) error {
+			return errors.Join(takes(10*time.Millisecond).Check(ctx), db.Check(ctx))
+		})})
+		elapse(11 * time.Second)
+		r.Pause()
+		r.override(vars{"HEALTH_DB_TIMEOUT": "3s"})
+		synctest.Wait()
+		db.Pass()
+		r.Resume()
+		elapse(10 * time.Millisecond)
+		assert.True(t, r.IsReady())
+		assert.Zero(t, r.result("db").Failures)
+	})
+}
+
+func TestAnErrorAcrossAFreezeEarnsOneRetryAndStaysTheCause(t *testing.T) {
+	for name, tc := range map[string]struct {
+		first, then error // nil: no answer
+		calls       int32
+	}{
+		"the same again":     {errDown, errDown, 2},
+		"then silence":       {errDown, nil, 2},
+		"a retry is harmful": {health.RetryAfter(errDown, time.Minute), errDown, 1},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var calls atomic.Int32
+			r := started(t, health.Check{Name: "db", RetryInterval: time.Hour, Checker: health.CheckerFunc(func(ctx context.Context) error {
+				err := map[bool]error{true: tc.first, false: tc.then}[calls.Add(1) == 1]
+				if time.Sleep(550 * time.Millisecond); err == nil {
+					<-ctx.Done()
+				}
+				return err
+			})})
+			for range 40 {
+				elapse(100 * time.Millisecond)
+				r.Freeze(200*time.Millisecond, func() {})
+			}
+			assert.Equal(t, tc.calls, calls.Load(), name)
+			assert.EqualError(t, r.Err(0), "db: down", name)
+		})
+	}
 }

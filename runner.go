@@ -1,175 +1,218 @@
 package health
 
 import (
+	"context"
+	"maps"
+	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/health/health/internal/grace"
+	"github.com/health/health/internal/counted"
+	"github.com/health/health/internal/outcome"
+	"github.com/health/health/internal/track"
 	"github.com/health/health/internal/usercode"
 	"github.com/health/health/internal/wakeup"
 )
 
-// This file makes attempts. Whenever an entry is woken, advanceLocked looks at
-// the clock and does what is due, so waking late, early or twice does no harm.
+// This file wakes the checks when they are due, and calls their checkers.
 
-// runNowLocked makes an attempt due, unless one is under way.
-func (r *Registry) runNowLocked(e *entry, now moment) {
-	if e.source() != nil {
-		r.readSourceLocked(e, now)
-	} else if !e.attempt.open {
-		e.attempt.due = now.age
-		r.rescheduleLocked(e, now)
-	}
+// A schedule has one timer, and workers only while something is due: a worker
+// takes one entry after another, and lends its goroutine to each checker in turn.
+// Whenever work is due and every worker is inside a checker, another starts, so a
+// call that blocks delays no other.
+type schedule struct {
+	queue wakeup.Queue[*entry]
+	timer *time.Timer
+	alarm time.Duration // the real time at which the timer fires; past if it is not set
+	free  atomic.Int32  // workers that are not inside a checker
 }
 
-// runningLocked reports whether the entry is to be given attempts.
-func (r *Registry) runningLocked(e *entry) bool { return r.activeLocked(e) && !r.clock.paused() }
-
-// activeLocked reports whether it would be, but for a pause.
-func (r *Registry) activeLocked(e *entry) bool {
-	finished := e.Probes == Startup && !e.standing.awaited
-	return r.phase.begun && !e.retired && e.Mode != Off && !finished
-}
-
-// advanceLocked does what is due, and returns the call to make, if any.
-func (r *Registry) advanceLocked(e *entry, now moment) (c call) {
-	r.expireLocked(e, now)
-	r.lookAtCauseLocked(e, now)
-	a := &e.attempt
-	if !a.open && now.age >= a.due {
-		if e.source() != nil {
-			r.readSourceLocked(e, now)
-			return c
+// armLocked makes sure that the earliest entry will be woken, and the clock read.
+func (r *Registry) armLocked(now counted.Moment) {
+	s := &r.schedule
+	_, first := s.queue.First()
+	switch next, set := min(first, r.clock.Pulse()), s.alarm > now.Real; {
+	case next == wakeup.Never:
+		if set {
+			s.alarm = 0
+			s.timer.Stop()
 		}
-		r.beginAttemptLocked(e, now)
-	}
-	if a.needsCall(e.MaxCalls) {
-		c = a.enter(e, now)
-	}
-	r.rescheduleLocked(e, now)
-	return c
-}
-
-func (r *Registry) beginAttemptLocked(e *entry, now moment) {
-	e.endTrace(nil, now)
-	e.attempt.begin(e.Timeout, &r.clock, now)
-	e.attempt.afterAbort = e.standing.aborted
-	e.attempt.trace = r.tracer.begin(e.Name, now, len(r.checks))
-}
-
-// graceLeft returns the counted time to the end of the window, and whether one is
-// open and the attempt that will decide it has yet to begin.
-func (e *entry) graceLeft(c *clock, now moment) (left time.Duration, undecided bool) {
-	if !e.standing.state.InWindow() {
-		return 0, false
-	}
-	left = e.standing.state.Ends.Sub(c.counted(now))
-	return left, left > -e.attempt.elapsed(c, now)
-}
-
-// expireLocked deals with the end of the grace window and with the timeout.
-func (r *Registry) expireLocked(e *entry, now moment) {
-	a := &e.attempt
-	switch left, undecided := e.graceLeft(&r.clock, now); {
-	case undecided && left <= 0:
-		a.drop(now)
-	case a.open && a.left(&r.clock, now) <= 0:
-		r.endAttemptLocked(e, reading{a.timeOut(now), grace.Failed}, now)
+	case s.free.Load() > 0: // that worker will see to it
+	case next <= now.Real:
+		s.free.Add(1)
+		go r.work(nil, outcome.Reading{})
+	case s.timer == nil:
+		s.alarm, s.timer = next, time.AfterFunc(next-now.Real-time.Since(now.Wall), func() { s.free.Add(1); r.work(nil, outcome.Reading{}) })
+	case !set || next < s.alarm:
+		s.alarm = next
+		s.timer.Reset(next - now.Real - time.Since(now.Wall))
 	}
 }
 
-func (r *Registry) endAttemptLocked(e *entry, got reading, now moment) {
-	a, before := &e.attempt, e.standing.summary()
-	a.open, a.spent, a.freezes = false, 0, 0
-	if a.early && !got.outcome.OK() {
-		a.due = now.age
-		return
-	}
-	e.standing.record(got, e.policy(), a, &r.clock, now)
-	e.endTrace(&got, now)
-	r.changedLocked(e, before, now)
-	a.due = after(now.age, e.pause(e.standing.summary(), now.age-a.waitingSince))
-	if a.settle(a.seq) {
-		a.due = now.age
-	}
-}
-
-// rescheduleLocked sets when the entry is next woken.
-func (r *Registry) rescheduleLocked(e *entry, now moment) {
-	if !r.runningLocked(e) {
-		r.haltLocked(e, now)
-		return
-	}
-	a := &e.attempt
-	next := a.due
-	if a.open && !a.needsCall(e.MaxCalls) {
-		next = min(wakeup.After(now.age, a.left(&r.clock, now)), pulse(now, a.timeout))
-	}
-	if left, undecided := e.graceLeft(&r.clock, now); undecided {
-		next = min(next, wakeup.After(now.age, left), pulse(now, e.Grace))
-	}
-	if e.silenceLimit > 0 {
-		next = min(next, pulse(now, e.silenceLimit))
-	}
-	if e.standing.err != nil {
-		next = min(next, e.journal.nextLook)
-	}
-	r.schedule.queue.Set(&e.slot, e, next)
-}
-
-// haltLocked ends the entry's attempt, and takes it out of the schedule.
-func (r *Registry) haltLocked(e *entry, now moment) {
-	e.attempt.interrupt(&r.clock, now)
-	e.endTrace(nil, now)
-	r.schedule.queue.Remove(&e.slot)
-	e.attempt.settle(e.attempt.seq + 1)
-}
-
-// retireLocked halts the entry for good.
-func (r *Registry) retireLocked(e *entry, now moment) {
-	e.retired = true
-	r.haltLocked(e, now)
-	if gate, ok := e.source().(*Gate); ok {
-		gate.unsubscribe(&e.link)
-	}
-}
-
-// invoke makes a call on a worker, and reports whether the worker can go on.
-func (r *Registry) invoke(c call) (returned bool) {
-	if c.trace != nil {
-		c = r.awaitHook(c)
-	}
-	usercode.Call(c.ctx, c.checker, func(err error, crash *usercode.Crash) {
-		got := reading{err, grace.Failed}
-		if returned = crash == nil; returned {
-			got.outcome = outcomeOf(err)
-			if got.outcome == grace.Degraded && usercode.Late(c.ctx) != nil {
-				got = reading{usercode.ErrLate, grace.Failed}
+// work runs on a worker, which is counted as free already. It begins by handing
+// in what the call c has got, unless c is nil.
+func (r *Registry) work(c *call, got outcome.Reading) {
+	for busy := true; busy; {
+		r.locked(func(now counted.Moment) {
+			if c != nil {
+				r.finishLocked(c, &got, now)
 			}
-			r.schedule.free.Add(1)
+			if c, busy = r.nextCallLocked(now); c != nil || !busy {
+				r.schedule.free.Add(-1)
+			}
+		})
+		if c != nil && !c.run(&got) {
+			return
 		}
-		r.locked(func(now moment) { r.finishLocked(c, got, crash, now) })
+	}
+}
+
+// nextCallLocked wakes entries until one has a call to make. It leaves off after a
+// few, so that nobody waits long for the lock; busy is false if none is due.
+func (r *Registry) nextCallLocked(now counted.Moment) (c *call, busy bool) {
+	for i := 0; i < 32 && c == nil; i++ {
+		switch e, due := r.schedule.queue.First(); {
+		case due > now.Real:
+			return nil, false
+		case e.source != nil:
+			r.readSourceLocked(e, now)
+		default:
+			c = r.stepLocked(e, track.Event{Kind: track.Wake}, now)
+		}
+	}
+	return c, true
+}
+
+// finishLocked hands in a call's result.
+func (r *Registry) finishLocked(c *call, got *outcome.Reading, now counted.Moment) {
+	e := c.entry
+	if e.life.Awaits(c.seq) { // it no longer reads the heartbeats that this call has done without
+		maps.DeleteFunc(e.loops, func(_ *Heartbeat, last uint64) bool { return last < c.seq })
+	}
+	if got.Outcome.Fails() && r.abortLocked(e) != nil {
+		got.Outcome = outcome.Ended
+	}
+	r.stepLocked(e, track.Event{Kind: track.Returned, Seq: c.seq, Reading: got}, now)
+}
+
+// A call is one invocation of a checker, and is the context that it gets. It has
+// no timer of its own: it ends when its attempt does, which goes by counted time.
+type call struct {
+	entry    *entry
+	seq      uint64
+	deadline time.Time
+	trace    *trace
+	values   context.Context // the hook's, or nil
+
+	mu     sync.Mutex
+	err    error
+	ended  context.Context // made when somebody first waits for it
+	cancel context.CancelFunc
+}
+
+func newCall(e *entry, now counted.Moment) *call {
+	return &call{entry: e, seq: e.life.Seq, deadline: now.Wall.Add(e.life.TimeLeft(now)), trace: e.trace}
+}
+
+// run makes the call, without the lock, and reports whether this worker can go
+// on. After a crash it may not, so another takes over.
+func (c *call) run(got *outcome.Reading) (returned bool) {
+	if c.trace != nil {
+		c.awaitHook()
+	}
+	usercode.Run(func() error {
+		if *got = (outcome.Reading{Outcome: outcome.Failed}); c.Err() == nil { // or else nobody waits for it
+			*got = outcome.Of(c.entry.Checker.Check(c))
+		}
+		returned = true
+		return nil
+	}, func(crash error) {
+		c.entry.reg.schedule.free.Add(1)
+		if crash != nil {
+			go c.entry.reg.work(c, outcome.Of(crash))
+		}
 	})
 	return returned
 }
 
-// finishLocked records a call's result unless its attempt is over. An attempt
-// that was waiting for the call is still due, and goes ahead next.
-func (r *Registry) finishLocked(c call, got reading, crash *usercode.Crash, now moment) {
-	e, a := c.entry, &c.entry.attempt
-	a.leave(c)
-	if a.open {
-		r.expireLocked(e, now)
+func (c *call) end(err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.err = err; c.cancel != nil {
+		c.cancel()
 	}
+}
+
+func (c *call) ending() context.Context {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ended == nil {
+		if c.ended, c.cancel = context.WithCancel(context.Background()); c.err != nil {
+			c.cancel()
+		}
+	}
+	return c.ended
+}
+
+func (c *call) Err() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.err
+}
+
+func (c *call) Deadline() (time.Time, bool) { return c.deadline, true }
+func (c *call) Done() <-chan struct{}       { return c.ending().Done() }
+
+// AfterFunc spares each context that is derived from the call a goroutine.
+func (c *call) AfterFunc(f func()) (stop func() bool) { return context.AfterFunc(c.ending(), f) }
+
+type callKey struct{}
+
+func (c *call) Value(key any) any {
 	switch {
-	case !a.open || a.seq != c.seq:
-	case !got.outcome.OK() && a.behind != r.clock.behind(now):
-		// The process was frozen meanwhile, and the checker's own deadlines ran on.
-		a.spoil(&r.clock, now)
-	default:
-		r.endAttemptLocked(e, got, now)
+	case key == callKey{}:
+		return c
+	case c.values != nil:
+		return c.values.Value(key)
 	}
-	if crash != nil {
-		r.logCrashLocked(e, got.err, crash.Stack)
+	return nil
+}
+
+// callOf returns the call that ctx descends from, or nil.
+func callOf(ctx context.Context) *call {
+	c, _ := ctx.Value(callKey{}).(*call)
+	return c
+}
+
+// Refresh gives every running check a fresh attempt, after the one under way if
+// there is one, and returns when the verdicts show the results. A failing check
+// is no error: it returns only [ErrNotStarted], [ErrClosed] or the context's
+// error. In a pause no check is running, so it returns nil at once.
+func (r *Registry) Refresh(ctx context.Context) error {
+	err := ctx.Err()
+	var entries []*entry
+	var seqs []uint64 // the attempts whose results are too old
+	r.locked(func(now counted.Moment) {
+		if !r.phase.begun {
+			err = ErrNotStarted
+		} else if err == nil && !now.Paused {
+			entries = r.inOrderLocked()
+		}
+		for _, e := range entries {
+			seqs = append(seqs, e.life.Seq)
+			r.stepLocked(e, track.Event{Kind: track.Hurry}, now)
+		}
+	})
+	if err == nil {
+		err = r.await(ctx, &r.progress, func(now counted.Moment) bool {
+			for len(entries) > 0 && (entries[0].life.Judged > seqs[0] || !entries[0].life.Running(now)) {
+				entries, seqs = entries[1:], seqs[1:]
+			}
+			return len(entries) == 0
+		})
 	}
-	r.rescheduleLocked(e, now)
+	if r.IsClosed() {
+		return ErrClosed
+	}
+	return err
 }

@@ -236,6 +236,7 @@ func TestPace(t *testing.T) {
 		"never passed, custom": {health.Check{RetryInterval: 7000 * ms}, []error{errDown}, fixed(7000 * ms)},
 		"failed":               {health.Check{}, []error{nil, errDown}, afterPass(5000*ms, 1000*ms)},
 		"failed, custom":       {health.Check{RetryInterval: 300 * ms}, []error{nil, errDown}, afterPass(5000*ms, 300*ms)},
+		"never passed, slow":   {health.Check{Interval: 20_000 * ms}, []error{errDown}, eager(4000 * ms)},
 		"within grace":         {health.Check{Grace: time.Hour}, []error{nil, errDown}, fixed(5000 * ms)},
 	} {
 		synctest.Test(t, func(t *testing.T) {
@@ -251,6 +252,22 @@ func TestPace(t *testing.T) {
 				distinct[got] = true
 			}
 			assert.Greater(t, len(distinct), 3, "%s: jitter", name)
+		})
+	}
+}
+
+func TestASlowCheckIsNotFloodedWhileItFails(t *testing.T) {
+	for most, results := range map[int][]error{90: {nil, errDown}, 140: {errDown}} {
+		synctest.Test(t, func(t *testing.T) {
+			db := passing()
+			db.Script(results...)
+			r := started(t, health.Check{Name: "db", Checker: db, Interval: 10 * time.Minute})
+			r.refresh()
+			elapse(time.Hour)
+			assert.LessOrEqual(t, db.Calls(), most)
+			db.Pass()
+			elapse(2 * time.Minute)
+			assert.True(t, r.IsReady(), "a fifth of Interval")
 		})
 	}
 }

@@ -3,6 +3,10 @@ package health_test
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -82,4 +86,40 @@ func TestWatchEndsWithItsContextOrTheRegistry(t *testing.T) {
 		r.Close()
 		assert.Equal(t, 1, count(r.Watch(t.Context())))
 	})
+}
+
+func TestAWatcherEndsOnTheLatestStateWheneverItReads(t *testing.T) {
+	rng, r, known := rand.New(rand.NewPCG(1, 1)), newRig(t, health.Config{}), map[string]health.Mode{}
+	events := r.Watch(t.Context())
+	for range 5000 {
+		switch name := fmt.Sprint("c", rng.IntN(5)); rng.IntN(9) {
+		case 0:
+			if len(events) > 0 {
+				ev := <-events
+				for _, name := range ev.Removed {
+					require.Contains(t, known, name)
+					require.NotContains(t, names(ev.Changed), name)
+					delete(known, name)
+				}
+				require.Len(t, slices.Compact(slices.Sorted(slices.Values(names(ev.Changed)))), len(ev.Changed))
+				for _, res := range ev.Changed {
+					known[res.Name] = res.Mode
+				}
+			}
+			now := r.Report(0).Checks
+			require.Len(t, known, len(now))
+			for _, res := range now {
+				require.Equal(t, res.Mode, known[res.Name])
+			}
+		case 1:
+			if rng.IntN(10) == 0 {
+				runtime.GC() // which takes the watcher's index
+			}
+			r.override(vars{"HEALTH_" + strings.ToUpper(name) + "_MODE": "off"})
+		case 2, 3, 4:
+			r.Unregister(name)
+		default:
+			_ = r.Register(health.Check{Name: name, Checker: passing(), Mode: health.Mode(rng.IntN(2))}) // it may be there
+		}
+	}
 }

@@ -25,6 +25,7 @@ import (
 
 	"github.com/health/health"
 	"github.com/health/health/httpprobe"
+	"github.com/health/health/internal/outcome"
 	"github.com/health/health/internal/safetext"
 	"github.com/health/health/internal/validate"
 )
@@ -52,7 +53,9 @@ type Config struct {
 	// Probe tests one address. It is called concurrently, and must return when
 	// ctx ends: by then it has failed, but it counts against Concurrency until it
 	// returns. For MeshAuto, an error without an *httpprobe.StatusError counts as
-	// no answer. Nil means a GET of http://ADDRESS/readyz.
+	// no answer. An error marked by health.Degraded is a pass, one marked by
+	// health.Excused is not, and health.RetryAfter delays the next probe. Nil
+	// means a GET of http://ADDRESS/readyz.
 	Probe func(ctx context.Context, addr string) error
 
 	// NoEarlyAdmission leaves not-ready addresses alone, unprobed and unused. Set
@@ -100,9 +103,10 @@ func New(cfg Config) (*Set, error) {
 	} else if cfg.Mesh != MeshOff && !validAddr(cfg.Service) {
 		errs = append(errs, fmt.Errorf("backends: this mesh mode needs Config.Service as host:port, not %s", safetext.Quote(cfg.Service)))
 	}
-	if cfg.Interval < 0 || cfg.Timeout < 0 || cfg.Concurrency < 0 {
-		errs = append(errs, errors.New("backends: Config.Interval, Timeout and Concurrency must not be negative"))
+	if cfg.Concurrency < 0 {
+		errs = append(errs, errors.New("backends: Config.Concurrency must not be negative"))
 	}
+	errs = append(errs, validate.Duration("backends: Config.Interval", cfg.Interval), validate.Duration("backends: Config.Timeout", cfg.Timeout))
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
@@ -186,14 +190,15 @@ func (s *Set) Check(context.Context) error {
 	s.mu.Lock()
 	usable, listed, lastErr := s.Snapshot().Len(), len(s.pods), s.lastErr
 	s.mu.Unlock()
-	switch {
-	case usable > 0:
+	if usable > 0 {
 		return nil
-	case listed == 0 || lastErr == nil:
-		return fmt.Errorf("none of %d backends may get traffic yet", listed)
-	default:
-		return fmt.Errorf("none of %d backends may get traffic yet; the last probe to fail: %w", listed, lastErr)
 	}
+	err := fmt.Errorf("none of %d backends may get traffic yet", listed)
+	if listed > 0 && lastErr != nil {
+		// How grave one probe's failure is, and when to repeat it, says nothing of the set.
+		err = health.RetryAfter(outcome.As(fmt.Errorf("%w; the last probe to fail: %w", err, lastErr), outcome.Failed), 0)
+	}
+	return health.WithReason(err, "no backend")
 }
 
 // Close cancels running probes and makes no more. The snapshot stays as it is.

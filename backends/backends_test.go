@@ -280,7 +280,7 @@ func TestTheDefaultProbeAsksReadyz(t *testing.T) {
 func TestMistakesChangeNothing(t *testing.T) {
 	_, err := backends.New(backends.Config{Mesh: backends.MeshAuto, Timeout: -1})
 	assert.ErrorContains(t, err, "needs Config.Service")
-	assert.ErrorContains(t, err, "must not be negative")
+	assert.ErrorContains(t, err, "Timeout is negative")
 	_, err = backends.New(backends.Config{Mesh: 7})
 	assert.ErrorContains(t, err, "Mesh is 7")
 

@@ -10,6 +10,8 @@ import (
 
 	"github.com/health/health"
 	"github.com/health/health/httpprobe"
+	"github.com/health/health/internal/budget"
+	"github.com/health/health/internal/outcome"
 	"github.com/health/health/internal/usercode"
 )
 
@@ -65,7 +67,7 @@ func (s *Set) startProbesLocked() {
 		ctx, cancel := context.WithTimeout(context.Background(), s.cfg.Timeout)
 		t.cancel, t.current = cancel, true
 		// The verdict does not wait for a probe that ignores its context.
-		s.setAlarmLocked(&t.alarm, s.cfg.Timeout, func() { s.recordLocked(t, usercode.ErrLate, maybeMesh) })
+		s.setAlarmLocked(&t.alarm, s.cfg.Timeout, func() { s.recordLocked(t, budget.ErrLate, maybeMesh) })
 		s.running++
 		go s.probe(ctx, t)
 	}
@@ -73,16 +75,15 @@ func (s *Set) startProbesLocked() {
 
 func (s *Set) probe(ctx context.Context, t *target) {
 	began := time.Now()
-	probe := health.CheckerFunc(func(ctx context.Context) error { return s.cfg.Probe(ctx, t.addr) })
-	usercode.Call(ctx, probe, func(err error, crash *usercode.Crash) {
-		if crash != nil {
-			s.finish(t, began, err, noMesh)
-			return
+	usercode.Run(func() error { return s.cfg.Probe(ctx, t.addr) }, func(err error) {
+		got := outcome.Of(err)
+		next := began.Add(s.cfg.Interval)
+		if got.Outcome.Works() {
+			err = budget.Late(ctx)
+		} else if got.RetryAfter > s.cfg.Interval {
+			next = time.Now().Add(got.RetryAfter)
 		}
-		if health.IsDegraded(err) {
-			err = usercode.Late(ctx)
-		}
-		s.finish(t, began, err, clueIn(err))
+		s.finish(t, next, err, clueIn(err))
 	})
 }
 
@@ -91,14 +92,14 @@ func clueIn(err error) clue {
 	switch {
 	case err == nil:
 		return noClue
-	case errors.As(err, &status) && status.Code != http.StatusBadGateway && status.Code != http.StatusServiceUnavailable:
+	case errors.Is(err, health.ErrPanic), errors.As(err, &status) && status.Code != http.StatusBadGateway && status.Code != http.StatusServiceUnavailable:
 		return noMesh
 	default:
 		return maybeMesh
 	}
 }
 
-func (s *Set) finish(t *target, began time.Time, err error, c clue) {
+func (s *Set) finish(t *target, next time.Time, err error, c clue) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	defer s.startProbesLocked()
@@ -110,7 +111,7 @@ func (s *Set) finish(t *target, began time.Time, err error, c clue) {
 	t.alarm.stopLocked()
 	s.recordLocked(t, err, c)
 	if confirmed := t.ready && t.inUse; !confirmed && !t.dropped {
-		s.setAlarmLocked(&t.alarm, s.cfg.Interval-time.Since(began), func() { s.enqueueLocked(t) })
+		s.setAlarmLocked(&t.alarm, time.Until(next), func() { s.enqueueLocked(t) })
 	}
 }
 

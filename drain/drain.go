@@ -46,11 +46,6 @@ type Config struct {
 	// inference. Whatever it says, a request is a probe if it reaches a handler
 	// of a registry, a group or a witness, or a health route of package inference.
 	IsProbe func(*http.Request) bool
-
-	// Logger gets one record, when the wait ends: a warning if requests were
-	// still arriving. New warns there of a duration under a millisecond. A log
-	// that blocks holds nothing up. Nil means slog.Default().
-	Logger *slog.Logger
 }
 
 // A Server is anything that stops as an [http.Server] does. If it also has the
@@ -82,7 +77,8 @@ type Drainer struct {
 	idle    chan struct{} // signalled when running falls to zero, during Shutdown
 }
 
-// New returns a drainer for a registry.
+// New returns a drainer for a registry. The registry's log gets one record when
+// the wait ends: a warning if requests were still arriving.
 func New(reg *health.Registry, cfg Config) (*Drainer, error) {
 	cfg.Delay = cmp.Or(cfg.Delay, 5*time.Second)
 	cfg.Quiet = cmp.Or(cfg.Quiet, 2*time.Second)
@@ -94,20 +90,15 @@ func New(reg *health.Registry, cfg Config) (*Drainer, error) {
 	if reg == nil {
 		errs = append(errs, errors.New("drain: the registry is nil"))
 	}
-	if cfg.Delay < 0 || cfg.Quiet < 0 || cfg.Timeout < 0 {
-		errs = append(errs, errors.New("drain: Config.Delay, Quiet and Timeout must not be negative"))
-	} else if cfg.Delay > cfg.longestWait()-cfg.Quiet {
+	err := errors.Join(validate.Duration("drain: Config.Delay", cfg.Delay), validate.Duration("drain: Config.Quiet", cfg.Quiet),
+		validate.Duration("drain: Config.Timeout", cfg.Timeout))
+	if errs = append(errs, err); err == nil && cfg.Delay > cfg.longestWait()-cfg.Quiet {
 		errs = append(errs, fmt.Errorf("drain: Delay %v and Quiet %v do not fit in four fifths of Timeout %v", cfg.Delay, cfg.Quiet, cfg.Timeout))
 	}
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
-	d := &Drainer{reg: reg, cfg: cfg, log: logqueue.Queue{Logger: cfg.Logger}, stopping: make(chan struct{}), idle: make(chan struct{}, 1)}
-	d.log.WarnOfUnit("drain.Config.Delay", cfg.Delay)
-	d.log.WarnOfUnit("drain.Config.Quiet", cfg.Quiet)
-	d.log.WarnOfUnit("drain.Config.Timeout", cfg.Timeout)
-	d.log.Flush()
-	return d, nil
+	return &Drainer{reg: reg, cfg: cfg, log: logqueue.Queue{Logger: reg.Logger()}, stopping: make(chan struct{}), idle: make(chan struct{}, 1)}, nil
 }
 
 func (cfg Config) longestWait() time.Duration { return cfg.Timeout - cfg.Timeout/5 }

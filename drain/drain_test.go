@@ -66,8 +66,9 @@ func TestRequestsRestartTheQuietPeriodAndProbesDoNot(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			var logged strings.Builder
-			tc.cfg.Logger = slog.New(slog.NewTextHandler(&logged, nil))
-			d, reg := newDrainer(t, tc.cfg)
+			reg := healthtest.NewWith(t, health.Config{Logger: slog.New(slog.NewTextHandler(&logged, nil))})
+			d, err := drain.New(reg, tc.cfg)
+			require.NoError(t, err)
 			request := func() string {
 				req, w := httptest.NewRequest(http.MethodGet, tc.path, nil), httptest.NewRecorder()
 				req.Header.Set("User-Agent", tc.agent)
@@ -120,7 +121,7 @@ func TestMistakesChangeNothing(t *testing.T) {
 	assert.ErrorContains(t, err, "registry is nil")
 	assert.ErrorContains(t, err, "Delay 5s and Quiet 2s do not fit in four fifths of Timeout 8s")
 	_, err = drain.New(nil, drain.Config{Quiet: -1})
-	assert.ErrorContains(t, err, "must not be negative")
+	assert.ErrorContains(t, err, "Quiet is negative")
 
 	d, reg := newDrainer(t, drain.Config{})
 	assert.ErrorContains(t, d.Shutdown((*http.Server)(nil)), "a server is nil")

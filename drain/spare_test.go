@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"fmt"
 	"io"
-	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -24,7 +23,7 @@ func TestASpareConnectionIsClosedAndABusyOneIsNot(t *testing.T) {
 		tls   bool
 	}{{1, false}, {1, true}, {2, false}, {2, true}} {
 		t.Run(fmt.Sprintf("HTTP%d,TLS=%v", tc.major, tc.tls), func(t *testing.T) {
-			d, _ := newDrainer(t, drain.Config{Delay: time.Millisecond, Quiet: time.Millisecond, Timeout: time.Minute, Logger: slog.New(slog.DiscardHandler)})
+			d, _ := newDrainer(t, drain.Config{Delay: time.Millisecond, Quiet: time.Millisecond, Timeout: time.Minute})
 			spareClosed, release := context.WithCancel(t.Context())
 			defer release()
 			server := httptest.NewUnstartedServer(d.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/health/health"
 	"github.com/health/health/drain"
+	"github.com/health/health/healthtest"
 	"github.com/health/health/inference"
 	"github.com/health/health/witness"
 )
@@ -55,7 +56,9 @@ func TestOurHandlersAreProbesOnAnyPath(t *testing.T) {
 			mux.Handle("/live", reg.LiveHandler())
 			mux.Handle("/started", reg.StartupHandler())
 			mux.Handle("/group", group)
-			mux.Handle("/peers", witness.New(db, witness.Config{Peers: witness.Static()}))
+			fleet, err := witness.NewFleet(reg, witness.Config{Peers: witness.Static("http://127.0.0.1:1")})
+			require.NoError(t, err)
+			mux.Handle("/peers", fleet)
 			mux.Handle("/v2/", models.Guard(http.NotFoundHandler()))
 
 			// TimeoutHandler replaces the writer, the context and the goroutine.
@@ -133,20 +136,22 @@ func TestHTTP2ClientsAreSentAwayOnlyWhenThatCostsNoRequest(t *testing.T) {
 	})
 }
 
-// A fullPipe blocks until it is closed.
-type fullPipe chan struct{}
+// A fullPipe is a log that blocks until it is closed.
+type fullPipe struct {
+	slog.Handler
+	closed chan struct{}
+}
 
-func (p fullPipe) Write(b []byte) (int, error) { <-p; return len(b), nil }
+func (p fullPipe) Handle(context.Context, slog.Record) error { <-p.closed; return nil }
 
 func TestLogsThatBlockHoldNothingUp(t *testing.T) {
 	for _, timeout := range []time.Duration{100 * time.Millisecond, 25 * time.Second} {
 		synctest.Test(t, func(t *testing.T) {
-			pipe := make(fullPipe)
-			defer close(pipe)
-			logger := func() *slog.Logger { return slog.New(slog.NewTextHandler(pipe, nil)) }
-			reg := health.New(health.Config{Logger: logger()})
+			pipe := fullPipe{slog.Default().Handler(), make(chan struct{})}
+			defer close(pipe.closed)
+			reg := health.New(health.Config{Logger: slog.New(pipe)})
 			reg.Start()
-			d, err := drain.New(reg, drain.Config{Delay: timeout * 3 / 5, Quiet: timeout / 5, Timeout: timeout, Logger: logger()})
+			d, err := drain.New(reg, drain.Config{Delay: timeout * 3 / 5, Quiet: timeout / 5, Timeout: timeout})
 			require.NoError(t, err)
 			start, told := time.Now(), false
 			assert.NoError(t, d.Shutdown(drain.ServerFunc(func(context.Context) error { told = reg.IsClosed(); return nil })))
@@ -156,15 +161,9 @@ func TestLogsThatBlockHoldNothingUp(t *testing.T) {
 	}
 }
 
-func TestAForgottenUnitGetsAWarning(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		var logged strings.Builder
-		logger := slog.New(slog.NewTextHandler(&logged, nil))
-		newDrainer(t, drain.Config{Delay: time.Millisecond, Logger: logger})
-		assert.Empty(t, logged.String())
-		newDrainer(t, drain.Config{Delay: 5, Quiet: 2, Timeout: 25, Logger: logger})
-		for _, want := range []string{"Delay value=5ns", "Quiet value=2ns", "Timeout value=25ns"} {
-			assert.Regexp(t, "level=WARN .*under a millisecond.* field=drain.Config."+want, logged.String())
-		}
-	})
+func TestAForgottenUnitIsRefused(t *testing.T) {
+	_, err := drain.New(healthtest.New(t), drain.Config{Delay: 5, Quiet: 2, Timeout: 25})
+	for _, want := range []string{"Delay is 5ns", "Quiet is 2ns", "Timeout is 25ns", "write 25 * time.Second"} {
+		assert.ErrorContains(t, err, want)
+	}
 }

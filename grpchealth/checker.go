@@ -6,8 +6,11 @@ import (
 	"fmt"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/status"
 
+	"github.com/health/health"
 	"github.com/health/health/internal/validate"
 )
 
@@ -43,10 +46,25 @@ func (c *Checker) Check(ctx context.Context) error {
 	}
 	resp, err := healthpb.NewHealthClient(c.conn).Check(ctx, &healthpb.HealthCheckRequest{Service: c.cfg.Service})
 	if err != nil {
-		return fmt.Errorf("gRPC health of %q: %w", c.cfg.Service, err)
+		return health.WithReason(fmt.Errorf("gRPC health of %q: %w", c.cfg.Service, err), reasonFor(status.Code(err)))
 	}
 	if resp.GetStatus() != healthpb.HealthCheckResponse_SERVING {
-		return fmt.Errorf("gRPC health of %q is %v", c.cfg.Service, resp.GetStatus())
+		return health.WithReason(fmt.Errorf("gRPC health of %q is %v", c.cfg.Service, resp.GetStatus()), "not serving")
 	}
 	return nil
+}
+
+func reasonFor(code codes.Code) string {
+	switch code {
+	case codes.Unavailable:
+		return "unreachable"
+	case codes.DeadlineExceeded:
+		return "timed out"
+	case codes.Unauthenticated, codes.PermissionDenied:
+		return "credentials refused"
+	case codes.NotFound, codes.Unimplemented:
+		return "unknown service"
+	default:
+		return "call failed"
+	}
 }

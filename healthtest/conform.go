@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/usercode"
+	"github.com/health/health/internal/outcome"
+	"github.com/health/health/internal/stuck"
 )
 
 // A Subject is a checker, with the means to disturb what it checks. The
@@ -17,7 +18,8 @@ import (
 type Subject struct {
 	Checker health.Checker
 
-	// Break makes the dependency refuse, or answer wrongly. Required.
+	// Break makes the dependency refuse, or answer wrongly. The checker must then
+	// fail, though that may be excused. Required.
 	Break func()
 
 	// Stall makes it stop answering. Nil means that it cannot.
@@ -126,7 +128,7 @@ func (s Subject) cancelled() error {
 func (s Subject) await(pass bool) error {
 	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
 		result, misconduct := s.call(attemptLimit)
-		failed := result != nil && !health.IsDegraded(result)
+		failed := result != nil && !health.IsDegraded(result) || health.IsExcused(result)
 		switch {
 		case misconduct != nil:
 			return misconduct
@@ -144,14 +146,10 @@ func (s Subject) call(limit time.Duration) (result, misconduct error) {
 	defer cancel()
 	overdue, stop := context.WithTimeout(context.Background(), limit+overrun)
 	defer stop()
-	future := usercode.NewFuture()
-	go future.Call(overdue, health.CheckerFunc(func(context.Context) error { return s.Checker.Check(ctx) }))
-	crash, result := future.Await(overdue)
-	switch {
-	case crash != nil && crash.Value == nil:
-		return nil, errors.New("Check called runtime.Goexit")
-	case crash != nil:
-		return nil, fmt.Errorf("Check panicked: %v", crash.Value)
+	result = new(stuck.Calls).Do(overdue, 1, func(context.Context) error { return s.Checker.Check(ctx) })
+	switch crash, crashed := result.(*outcome.Crash); { //nolint:errorlint // one that the checker wraps is its own report
+	case crashed:
+		return nil, crash
 	case overdue.Err() != nil:
 		return nil, fmt.Errorf("Check had not returned %v after its context ended", overrun)
 	}

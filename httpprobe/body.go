@@ -9,8 +9,8 @@ import (
 	"net/http"
 
 	"github.com/health/health/internal/budget"
+	"github.com/health/health/internal/outcome"
 	"github.com/health/health/internal/safetext"
-	"github.com/health/health/internal/usercode"
 )
 
 const maxBody = 64 << 10
@@ -41,7 +41,7 @@ func (c *Checker) inspect(ctx context.Context, resp *http.Response) error {
 	}
 	whole := *resp
 	whole.Body = http.MaxBytesReader(nil, io.NopCloser(io.MultiReader(&seen, resp.Body)), maxBody)
-	err = usercode.Tame(c.cfg.Judge(&whole))
+	err = outcome.Of(c.cfg.Judge(&whole)).Err
 	if tooLong := new(http.MaxBytesError); errors.As(err, &tooLong) {
 		return errors.New("the body is longer than the 64 KiB that are read")
 	}

@@ -10,10 +10,14 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
+	"github.com/health/health"
 	"github.com/health/health/internal/budget"
 	"github.com/health/health/internal/httpcall"
+	"github.com/health/health/internal/outcome"
 	"github.com/health/health/internal/safetext"
 )
 
@@ -55,6 +59,7 @@ func (e *StatusError) Error() string {
 
 // A Checker makes one request for each attempt. It follows up to 10 redirects,
 // but none to another scheme, host or port, nor one whose status is expected.
+// If the status is not expected, the next attempt waits for any Retry-After.
 type Checker struct {
 	url    string
 	cfg    Config
@@ -112,17 +117,29 @@ func (c *Checker) Check(ctx context.Context) error {
 func (c *Checker) get(ctx context.Context) error {
 	resp, err := c.client.Open(ctx, c.url, c.cfg.Header)
 	if err != nil {
-		return budget.Blame(ctx, err)
+		return outcome.OrReason(budget.Blame(ctx, err), "unreachable")
 	}
 	defer resp.Body.Close()
 	status := &StatusError{resp.StatusCode}
 	if !c.expects(status.Code) {
-		return status
+		return health.RetryAfter(health.WithReason(status, fmt.Sprint("status ", status.Code)), retryAfter(resp.Header))
 	}
 	if err := c.inspect(ctx, resp); err != nil {
-		return &rejection{status, err}
+		return &rejection{status, outcome.OrReason(err, "unexpected answer")}
 	}
 	return nil
+}
+
+// retryAfter returns the pause that a response asks for, in seconds or as a date.
+func retryAfter(header http.Header) time.Duration {
+	value := header.Get("Retry-After")
+	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil {
+		return time.Duration(seconds) * time.Second
+	}
+	if date, err := http.ParseTime(value); err == nil {
+		return time.Until(date)
+	}
+	return 0
 }
 
 func (c *Checker) expects(code int) bool {

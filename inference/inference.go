@@ -23,7 +23,9 @@ import (
 	"unicode/utf8"
 
 	"github.com/health/health"
+	"github.com/health/health/internal/outcome"
 	"github.com/health/health/internal/safetext"
+	"github.com/health/health/internal/validate"
 )
 
 const (
@@ -70,7 +72,7 @@ type model struct {
 	loaded bool
 }
 
-var errLoading = errors.New("the model is loading")
+var errLoading = health.WithReason(errors.New("the model is loading"), "loading")
 
 // New registers the check "models", and one for each of cfg.Models. After an
 // error it has registered nothing.
@@ -79,9 +81,7 @@ func New(reg *health.Registry, cfg Config) (*Server, error) {
 	if reg == nil {
 		errs = append(errs, errors.New("inference: the registry is nil"))
 	}
-	if cfg.RetryAfter < 0 {
-		errs = append(errs, errors.New("inference: Config.RetryAfter is negative"))
-	}
+	errs = append(errs, validate.Duration("inference: Config.RetryAfter", cfg.RetryAfter))
 	cfg.RetryAfter = cmp.Or(cfg.RetryAfter, time.Second)
 	s := &Server{reg: reg, cfg: cfg, models: map[string]map[string]*model{}}
 	s.updateSomeLoaded()
@@ -127,7 +127,7 @@ func (s *Server) Loaded(id Model) error {
 
 // Failed makes a declared model not ready, until Loaded. The reason may be nil.
 func (s *Server) Failed(id Model, reason error) error {
-	reason = health.NoGrace(cmp.Or(reason, errors.New("the model has failed")))
+	reason = health.NoGrace(outcome.OrReason(cmp.Or(reason, errors.New("the model has failed")), "model failed"))
 	return s.change(id, false, func(m *model) { m.gate.Shut(reason) })
 }
 
@@ -166,7 +166,7 @@ func (s *Server) updateSomeLoaded() {
 	if s.loaded > 0 || s.cfg.ReadyWithoutModels {
 		s.someLoaded.Open()
 	} else {
-		s.someLoaded.Shut(errors.New("no model is loaded"))
+		s.someLoaded.Shut(health.WithReason(errors.New("no model is loaded"), "no model is loaded"))
 	}
 }
 

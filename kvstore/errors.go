@@ -11,15 +11,16 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/health/health"
+	"github.com/health/health/internal/outcome"
 )
 
 // Why etcd could not be read. Test for them with [errors.Is].
 var (
 	// ErrUnreachable means that no endpoint accepts a connection.
-	ErrUnreachable = errors.New("etcd is unreachable")
+	ErrUnreachable = cause("etcd is unreachable", "unreachable")
 
 	// ErrNoQuorum means that the members that answer have no leader.
-	ErrNoQuorum = errors.New("etcd has no quorum")
+	ErrNoQuorum = cause("etcd has no quorum", "no quorum")
 
 	// ErrTimeout means that no answer came, as when packets are dropped. It is
 	// the registry's own error, so it does not matter which of the two gave up
@@ -28,31 +29,33 @@ var (
 
 	// ErrCredentials means that a password, token or certificate is missing or
 	// was rejected.
-	ErrCredentials = errors.New("etcd credentials were not accepted")
+	ErrCredentials = cause("etcd credentials were not accepted", "credentials refused")
 
 	// ErrClientClosed means that the client has been closed. It cannot recover,
 	// so the check fails without grace.
-	ErrClientClosed = errors.New("etcd client is closed")
+	ErrClientClosed = cause("etcd client is closed", "client is closed")
 )
 
 // What can be wrong though etcd answers.
 var (
 	// ErrAlarm means that a NOSPACE or CORRUPT alarm is raised.
-	ErrAlarm = errors.New("etcd has an alarm")
+	ErrAlarm = cause("etcd has an alarm", "alarm")
 
 	// ErrStale means that a [Feed]'s cache did not catch up within the attempt.
-	ErrStale = errors.New("the cache is behind etcd")
+	ErrStale = cause("the cache is behind etcd", "cache is stale")
 
 	// ErrOldServer is a [Feed]'s warning that it cannot rely on the watch:
 	// before 3.4.31 and 3.5.13, etcd may report progress ahead of the events.
-	ErrOldServer = errors.New("etcd is too old to prove the cache current")
+	ErrOldServer = cause("etcd is too old to prove the cache current", "server is too old")
 
 	// ErrRecordMissing means that a [Record]'s key does not exist.
-	ErrRecordMissing = errors.New("this replica's record is missing")
+	ErrRecordMissing = cause("this replica's record is missing", "record is missing")
 
 	// ErrRecordReplaced means that it was overwritten.
-	ErrRecordReplaced = errors.New("this replica's record was overwritten")
+	ErrRecordReplaced = cause("this replica's record was overwritten", "record was overwritten")
 )
+
+func cause(text, reason string) error { return health.WithReason(errors.New(text), reason) }
 
 // classify wraps an error of the raw gRPC stub in its cause.
 func classify(raw error) error {
@@ -72,8 +75,16 @@ func classify(raw error) error {
 	case code == codes.Unavailable:
 		return fmt.Errorf("%w: %w", ErrUnreachable, err)
 	default:
-		return fmt.Errorf("etcd: %w", err)
+		return outcome.OrReason(fmt.Errorf("etcd: %w", err), "request refused")
 	}
+}
+
+// warnUnlessCrashed returns the result of an attempt that could not tell.
+func warnUnlessCrashed(err error) error {
+	if errors.Is(err, health.ErrPanic) {
+		return err
+	}
+	return health.Degraded(health.WithReason(err, "cannot tell"))
 }
 
 // insight ranks the failures of one attempt: a member that says what is wrong

@@ -28,7 +28,10 @@ func (f *Feed) Check(ctx context.Context) error {
 		// The watch would wait in silence for the old revision to be reached again.
 		f.reload(before, errors.New("the cluster's revision went back, as after a restore"))
 	}
-	status, _ := f.status.get(ctx, f.client, defaultStatusInterval)
+	status, err := f.status.get(ctx, f.client, defaultStatusInterval)
+	if errors.Is(err, health.ErrPanic) {
+		return err
+	}
 	mayAsk := !progressOvertakes(status.GetVersion())
 	err = f.await(ctx, fence, mayAsk)
 	if mayAsk {

@@ -83,24 +83,22 @@ func (f *Feed) openWatch(ctx context.Context, from int64) (watch, error) {
 // more at doubling intervals. The first to return wins, and its context lasts as
 // long as ctx; the others are cancelled. call must return when its context ends.
 func race[T any](ctx context.Context, client *clientv3.Client, patience time.Duration, call func(context.Context) (T, error)) (T, error) {
-	type reply struct {
+	type entrant struct {
 		index int
-		value T
-		err   error
+		reply[T]
 	}
-	first := make(chan reply, 1)
+	first := make(chan entrant, 1)
 	var cancels []context.CancelFunc
 	for ; ; patience *= 2 {
 		if index := len(cancels); index == 0 || len(client.Endpoints()) > 1 {
 			ctx, cancel := context.WithCancel(ctx)
 			cancels = append(cancels, cancel)
-			go func() {
-				value, err := call(ctx)
+			goCall(ctx, call, func(r reply[T]) {
 				select {
-				case first <- reply{index, value, err}:
+				case first <- entrant{index, r}:
 				default:
 				}
-			}()
+			})
 		}
 		select {
 		case r := <-first:

@@ -13,6 +13,7 @@ import (
 
 	"github.com/health/health"
 	"github.com/health/health/internal/budget"
+	"github.com/health/health/internal/usercode"
 )
 
 // read makes a linearizable read.
@@ -28,6 +29,22 @@ func readWrapped(ctx context.Context, client *clientv3.Client, key string, opts 
 		resp, err := client.Get(ctx, key, opts...)
 		return (*pb.RangeResponse)(resp), err
 	})
+}
+
+// A reply is what one call has given.
+type reply[T any] struct {
+	value T
+	err   error
+}
+
+// goCall makes a call on a goroutine of its own, where the client's interceptors
+// could otherwise end the process with a panic.
+func goCall[T any](ctx context.Context, call func(context.Context) (T, error), done func(reply[T])) {
+	var value T
+	go usercode.Run(func() (err error) {
+		value, err = call(ctx)
+		return err
+	}, func(err error) { done(reply[T]{value, err}) })
 }
 
 // hedge makes a read-only call, and repeats it until some member answers.
@@ -50,19 +67,16 @@ func hedge[T any](parent context.Context, client *clientv3.Client, call func(con
 	ctx, cancel := budget.Early(clientv3.WithRequireLeader(parent))
 	defer cancel()
 
-	type reply struct {
-		value T
-		err   error
-	}
-	replies := make(chan reply)
+	replies := make(chan reply[T])
 	send := func() {
-		value, err := call(ctx)
-		select {
-		case replies <- reply{value, err}:
-		case <-ctx.Done():
-		}
+		goCall(ctx, call, func(r reply[T]) {
+			select {
+			case replies <- r:
+			case <-ctx.Done():
+			}
+		})
 	}
-	go send()
+	send()
 
 	var best error
 	waves, running := 0, 1
@@ -89,7 +103,7 @@ func hedge[T any](parent context.Context, client *clientv3.Client, call func(con
 		case <-timer.C:
 			for range max(len(client.Endpoints()), 1) {
 				running++
-				go send()
+				send()
 			}
 			waves++
 			if at, more = waveTime(waves, total); more {
@@ -123,7 +137,7 @@ func waveTime(n int, total time.Duration) (time.Duration, bool) {
 
 // isFinal reports whether no other member could answer differently.
 func isFinal(client *clientv3.Client, err error) bool {
-	if isAny(err, rpctypes.ErrPermissionDenied, rpctypes.ErrAuthFailed, rpctypes.ErrUserEmpty, rpctypes.ErrCompacted) || isUnsupported(err) {
+	if isAny(err, rpctypes.ErrPermissionDenied, rpctypes.ErrAuthFailed, rpctypes.ErrUserEmpty, rpctypes.ErrCompacted, health.ErrPanic) || isUnsupported(err) {
 		return true
 	}
 	// In this state, connecting has failed for every endpoint.

@@ -3,17 +3,23 @@ package kvstore_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"log/slog"
 	"net"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
 
+	"github.com/health/health"
+	"github.com/health/health/healthtest"
 	"github.com/health/health/kvstore"
 )
 
@@ -21,13 +27,20 @@ import (
 // succeeds. With a real cluster, chance decides how long an election takes.
 func leaderless(t *testing.T, d time.Duration) *clientv3.Client {
 	elected := time.Now().Add(d)
+	return intercepted(t, func(string) error {
+		if time.Now().Before(elected) {
+			return rpctypes.ErrGRPCNoLeader
+		}
+		return nil
+	})
+}
+
+// intercepted returns a client whose calls end in a function.
+func intercepted(t *testing.T, answer func(method string) error) *clientv3.Client {
 	client, err := clientv3.New(clientv3.Config{Endpoints: []string{"127.0.0.1:2379"}, DialOptions: []grpc.DialOption{
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return nil, errors.New("refused") }),
-		grpc.WithUnaryInterceptor(func(context.Context, string, any, any, *grpc.ClientConn, grpc.UnaryInvoker, ...grpc.CallOption) error {
-			if time.Now().Before(elected) {
-				return rpctypes.ErrGRPCNoLeader
-			}
-			return nil
+		grpc.WithUnaryInterceptor(func(_ context.Context, method string, _, _ any, _ *grpc.ClientConn, _ grpc.UnaryInvoker, _ ...grpc.CallOption) error {
+			return answer(method)
 		}),
 	}})
 	require.NoError(t, err)
@@ -58,6 +71,35 @@ func TestAnAttemptOutlastsAnElection(t *testing.T) {
 				assert.ErrorIs(t, kvstore.New(leaderless(t, c.election), kvstore.Config{}).Check(ctx), c.want)
 				assert.Equal(t, c.took, time.Since(start))
 			})
+		})
+	}
+}
+
+func TestAPanicInTheClientIsAFailedAttemptWithItsStackInTheLog(t *testing.T) {
+	for _, call := range []string{"Range", "Status"} {
+		synctest.Test(t, func(t *testing.T) {
+			client := intercepted(t, func(method string) error {
+				if strings.HasSuffix(method, call) {
+					panic("in an interceptor")
+				}
+				return nil
+			})
+			feed := kvstore.NewFeed(client, kvstore.FeedConfig{
+				Load: func([]*mvccpb.KeyValue) error { return nil }, Apply: func([]*clientv3.Event) error { return nil },
+			})
+			var logged strings.Builder
+			reg := healthtest.NewWith(t, health.Config{Logger: slog.New(slog.NewTextHandler(&logged, nil))},
+				health.Check{Name: "etcd", Checker: kvstore.New(client, kvstore.Config{})}, health.Check{Name: "feed", Checker: feed})
+			reg.Close()
+			for _, res := range reg.Report(0).Checks {
+				assert.Equal(t, "fail panicked", fmt.Sprint(res.Status, " ", res.Reason), res.Name)
+				assert.Regexp(t, "health checker panicked.* check="+res.Name+" .*hedge_test.go", logged.String())
+			}
+			if call == "Range" {
+				ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+				defer cancel()
+				assert.ErrorIs(t, feed.Run(ctx), context.DeadlineExceeded, "it goes on trying")
+			}
 		})
 	}
 }

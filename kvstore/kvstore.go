@@ -22,6 +22,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/health/health"
+	"github.com/health/health/internal/validate"
 )
 
 // Config configures a [Checker]. The zero value works.
@@ -62,12 +63,9 @@ func New(client *clientv3.Client, cfg Config) *Checker {
 	return &Checker{client: client, cfg: cfg, status: statusCache{needAlarms: true}}
 }
 
-// Validate reports a missing client or a negative interval.
+// Validate reports a missing client or a wrong interval.
 func (c *Checker) Validate() error {
-	if c.cfg.AlarmInterval < 0 {
-		return errors.Join(validateClient(c.client), errors.New("kvstore: Config.AlarmInterval is negative"))
-	}
-	return validateClient(c.client)
+	return errors.Join(validateClient(c.client), validate.Wait("kvstore: Config.AlarmInterval", c.cfg.AlarmInterval))
 }
 
 // Check makes the read.
@@ -92,8 +90,8 @@ func (c *Checker) checkAlarms(ctx context.Context) error {
 		}
 		return health.Degraded(err)
 	}
-	if err != nil && c.cfg.FailOnAlarm {
-		return health.Degraded(fmt.Errorf("cannot tell whether etcd has an alarm: %w", err))
+	if err != nil && c.cfg.FailOnAlarm || errors.Is(err, health.ErrPanic) {
+		return warnUnlessCrashed(fmt.Errorf("cannot tell whether etcd has an alarm: %w", err))
 	}
 	return nil
 }

@@ -10,8 +10,6 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
-
-	"github.com/health/health"
 )
 
 // compare reports whether the prefix is still as the cache shows it, without
@@ -80,5 +78,5 @@ func (f *Feed) isCompacted(ctx context.Context, revision int64) (bool, error) {
 }
 
 func cannotTell(err error) error {
-	return health.Degraded(fmt.Errorf("cannot tell whether the cache is current: %w", err))
+	return warnUnlessCrashed(fmt.Errorf("cannot tell whether the cache is current: %w", err))
 }

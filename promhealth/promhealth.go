@@ -3,7 +3,9 @@
 //
 //	health_probe_passing{probe}                       1 or 0
 //	health_group_ready{group}                         1 or 0
-//	health_maintenance                                1; absent outside maintenance
+//	health_maintenance                                1 or 0
+//	health_check_up{check}                            1 while what is checked is known to work, else 0
+//	health_check_reason{check,reason}                 1; absent while the check gives no reason
 //	health_check_status{check,status}                 1 for the present status, else 0
 //	health_check_mode{check,mode}                     1 for the mode in force, else 0
 //	health_check_grace_seconds{check}
@@ -34,7 +36,9 @@ func New(reg *health.Registry) prometheus.Collector {
 		reg:         reg,
 		passing:     prometheus.NewDesc("health_probe_passing", "Whether the probe passes.", []string{"probe"}, nil),
 		group:       prometheus.NewDesc("health_group_ready", "Whether the group is ready.", []string{"group"}, nil),
-		maintenance: prometheus.NewDesc("health_maintenance", "Present while the replica is in maintenance.", nil, nil),
+		maintenance: prometheus.NewDesc("health_maintenance", "Whether the replica is in maintenance.", nil, nil),
+		up:          perCheck("up", "Whether what is checked is known to work; an excused or tolerated failure is 0."),
+		reason:      perCheck("reason", "1 for the reason of the present failure or warning.", "reason"),
 		status:      perCheck("status", "1 for the check's present status.", "status"),
 		mode:        perCheck("mode", "1 for the mode in force.", "mode"),
 		figures: []figure{
@@ -47,7 +51,7 @@ func New(reg *health.Registry) prometheus.Collector {
 				func(r *health.Result) float64 { return r.Duration.Seconds() }},
 			{perCheck("attempts_total", "Attempts that have ended."), prometheus.CounterValue,
 				func(r *health.Result) float64 { return float64(r.Attempts) }},
-			{perCheck("failures_total", "Attempts that failed, tolerated or not."), prometheus.CounterValue,
+			{perCheck("failures_total", "Attempts that failed, even if tolerated or excused."), prometheus.CounterValue,
 				func(r *health.Result) float64 { return float64(r.Failures) }},
 		},
 	}
@@ -57,6 +61,7 @@ type collector struct {
 	reg                   *health.Registry
 	passing, status, mode *prometheus.Desc
 	group, maintenance    *prometheus.Desc
+	up, reason            *prometheus.Desc
 	figures               []figure
 }
 
@@ -74,6 +79,8 @@ func (c *collector) Describe(ch chan<- *prometheus.Desc) {
 	ch <- c.passing
 	ch <- c.group
 	ch <- c.maintenance
+	ch <- c.up
+	ch <- c.reason
 	ch <- c.status
 	ch <- c.mode
 	for _, f := range c.figures {
@@ -95,10 +102,12 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	for _, group := range c.reg.Groups() {
 		flag(c.group, group.IsReady(), group.Name())
 	}
-	if c.reg.IsInMaintenance() {
-		flag(c.maintenance, true)
-	}
+	flag(c.maintenance, c.reg.IsInMaintenance())
 	for _, res := range c.reg.Report(health.Readiness | health.Liveness | health.Startup).Checks {
+		flag(c.up, res.Up(), res.Name)
+		if res.Reason != "" {
+			flag(c.reason, true, res.Name, res.Reason)
+		}
 		for status := range health.Fail + 1 {
 			flag(c.status, status == res.Status, res.Name, status.String())
 		}

@@ -31,8 +31,8 @@ func Example() {
 	metrics.MustRegister(promhealth.New(reg))
 
 	families, _ := metrics.Gather()
-	for _, m := range families[0].Metric {
-		fmt.Println(families[0].GetName(), m.Label[0].GetValue(), m.Gauge.GetValue())
+	for _, m := range families[1].Metric {
+		fmt.Println(families[1].GetName(), m.Label[0].GetValue(), m.Gauge.GetValue())
 	}
 	// Output:
 	// health_probe_passing liveness 1
@@ -67,7 +67,7 @@ func TestMetricsArePinnedAndAScrapeRunsNoCheck(t *testing.T) {
 			}),
 		})
 		assert.Contains(t, scrape(reg), `health_check_grace_left_seconds{check="etcd"} 30`)
-		etcd.Fail(errors.New("password hunter2"))
+		etcd.Fail(health.WithReason(errors.New("password hunter2"), "credentials refused"))
 		require.NoError(t, reg.Refresh(t.Context()))
 		reg.Drain()
 		time.Sleep(10 * time.Second)
@@ -96,7 +96,19 @@ func TestGroupsAndMaintenanceShow(t *testing.T) {
 	assert.Contains(t, scrape(reg), "\nhealth_maintenance 1\n")
 	assert.Contains(t, scrape(reg), `health_group_ready{group="reads"} 0`)
 	require.NoError(t, reg.Override(nil))
-	assert.NotContains(t, scrape(reg), "health_maintenance")
+	assert.Contains(t, scrape(reg), "\nhealth_maintenance 0\n")
+}
+
+func TestAnExcusedFailureIsNotUp(t *testing.T) {
+	var cache health.Gate
+	reg := healthtest.New(t, health.Check{Name: "cache", Checker: &cache})
+	cache.Shut(health.Degraded(errors.New("slow")))
+	assert.Contains(t, scrape(reg), `health_check_up{check="cache"} 1`)
+	assert.NotContains(t, scrape(reg), "health_check_reason")
+	cache.Shut(health.Excused(health.WithReason(errors.New("down"), "a \"b\"\n\xff")))
+	assert.Contains(t, scrape(reg), `health_check_up{check="cache"} 0`)
+	assert.Contains(t, scrape(reg), `health_check_reason{check="cache",reason="a \"b\"\\n\\xff"} 1`)
+	assert.Contains(t, scrape(reg), `health_probe_passing{probe="readiness"} 1`)
 }
 
 func TestAlertsUseOnlyMetricsThatExist(t *testing.T) {

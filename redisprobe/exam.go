@@ -6,32 +6,38 @@ import (
 	"fmt"
 	"net"
 	"strings"
+	"time"
 
 	"github.com/health/health"
+	"github.com/health/health/internal/outcome"
 	"github.com/health/health/internal/safetext"
-	"github.com/health/health/internal/usercode"
 )
 
-const (
-	loading     = "server is loading its data"
-	readOnly    = "server is a read-only replica"
-	noPrimary   = "server is a replica that has lost its primary"
-	clusterDown = "cluster is down"
-	badLogin    = "server refused the credentials"
+var (
+	errLoading     = fault("server is loading its data", "loading")
+	errReadOnly    = fault("server is a read-only replica", "read-only")
+	errNoPrimary   = fault("server is a replica that has lost its primary", "no primary")
+	errClusterDown = fault("cluster is down", "cluster is down")
+	errUnreachable = fault("server is unreachable", "unreachable")
+
+	// A proxy or a managed service may lock an account that fails often.
+	errBadLogin = health.RetryAfter(fault("server refused the credentials", "credentials refused"), 30*time.Second)
 )
+
+func fault(text, reason string) error { return health.WithReason(errors.New(text), reason) }
 
 // faults explains the codes with which a server's errors begin.
-var faults = map[string]string{
-	"LOADING":     loading,
-	"READONLY":    readOnly,
-	"MASTERDOWN":  noPrimary,
-	"CLUSTERDOWN": clusterDown,
-	"NOAUTH":      badLogin,
-	"WRONGPASS":   badLogin,
-	"OOM":         "server is out of memory",
-	"NOREPLICAS":  "server has too few replicas to accept writes",
-	"MISCONF":     "server cannot save its data",
-	"BUSY":        "server is busy with a script",
+var faults = map[string]error{
+	"LOADING":     errLoading,
+	"READONLY":    errReadOnly,
+	"MASTERDOWN":  errNoPrimary,
+	"CLUSTERDOWN": errClusterDown,
+	"NOAUTH":      errBadLogin,
+	"WRONGPASS":   errBadLogin,
+	"OOM":         fault("server is out of memory", "out of memory"),
+	"NOREPLICAS":  fault("server has too few replicas to accept writes", "too few replicas"),
+	"MISCONF":     fault("server cannot save its data", "cannot save"),
+	"BUSY":        fault("server is busy with a script", "busy"),
 }
 
 // declines are how the errors begin that concern one command, and not the
@@ -57,13 +63,13 @@ func (e *exam) Check(ctx context.Context) error {
 	role := field(info, "role")
 	switch {
 	case field(info, "loading") == "1":
-		return errors.New(loading)
+		return errLoading
 	case field(info, "master_link_status") == "down":
-		return errors.New(noPrimary)
+		return errNoPrimary
 	}
 	if role == "" || field(info, "cluster_enabled") == "1" {
 		if cluster, _ := e.send(ctx, "CLUSTER", "INFO"); field(cluster, "cluster_state") == "fail" {
-			return errors.New(clusterDown)
+			return errClusterDown
 		}
 	}
 	var read, wrote bool
@@ -78,15 +84,17 @@ func (e *exam) Check(ctx context.Context) error {
 	case e.fault != nil || wrote:
 		return e.fault
 	case e.cfg.Writes && role == "":
-		return health.Degraded(fmt.Errorf("cannot tell whether the server accepts writes; allow INFO, or SETRANGE on %s: %w",
+		return cannotTell(fmt.Errorf("cannot tell whether the server accepts writes; allow INFO, or SETRANGE on %s: %w",
 			safetext.Quote(e.cfg.Key), e.declined))
 	case e.cfg.Writes && role != "master" && field(info, "slave_read_only") != "0":
-		return errors.New(readOnly)
+		return errReadOnly
 	case !pinged && !read && role == "":
-		return health.Degraded(fmt.Errorf("cannot tell whether the server works; allow PING or INFO: %w", e.declined))
+		return cannotTell(fmt.Errorf("cannot tell whether the server works; allow PING or INFO: %w", e.declined))
 	}
 	return nil
 }
+
+func cannotTell(err error) error { return health.Degraded(health.WithReason(err, "cannot tell")) }
 
 // send reports whether the server carried out a command, and returns the reply if
 // that is text.
@@ -99,7 +107,7 @@ func (e *exam) send(ctx context.Context, args ...any) (text string, done bool) {
 	}
 	reply, err := e.do(ctx, args...)
 	if err != nil {
-		return "", e.note(fmt.Sprint(args[0]), usercode.Tame(err))
+		return "", e.note(fmt.Sprint(args[0]), outcome.Of(err).Err)
 	}
 	if bytes, ok := reply.([]byte); ok {
 		return string(bytes), true
@@ -116,8 +124,8 @@ func (e *exam) note(command string, err error) (accepted bool) {
 		if strings.HasPrefix(text, "WRONGTYPE ") { // the key is in use, which a server finds out last
 			return true
 		}
-		if code, _, _ := strings.Cut(text, " "); faults[code] != "" {
-			e.fault = fmt.Errorf("%s: %w", faults[code], err)
+		if code, _, _ := strings.Cut(text, " "); faults[code] != nil {
+			e.fault = fmt.Errorf("%w: %w", faults[code], err)
 			return false
 		}
 		for _, start := range declines {
@@ -128,10 +136,10 @@ func (e *exam) note(command string, err error) (accepted bool) {
 		}
 	}
 	if op := (*net.OpError)(nil); errors.As(err, &op) {
-		e.fault = fmt.Errorf("server is unreachable: %w", err)
+		e.fault = fmt.Errorf("%w: %w", errUnreachable, err)
 		return false
 	}
-	e.fault = fmt.Errorf("%s failed: %w", command, err)
+	e.fault = outcome.OrReason(fmt.Errorf("%s failed: %w", command, err), "command failed")
 	return false
 }
 

@@ -17,7 +17,7 @@ import (
 
 	"github.com/health/health"
 	"github.com/health/health/internal/budget"
-	"github.com/health/health/internal/usercode"
+	"github.com/health/health/internal/stuck"
 )
 
 // Do sends one command, and returns the reply. Each argument is a string. A reply
@@ -34,8 +34,9 @@ type Config struct {
 	// creates no key. False means that a read-only replica passes.
 	Writes bool
 
-	// Optional makes every failure a warning, a server that hangs included. It is
-	// for a cache that the service can do without. False means that they fail.
+	// Optional excuses every failure, a server that hangs included, so that the check
+	// only warns. It is for a cache that the service can do without.
+	// False means that they count.
 	Optional bool
 
 	// Key is named in the commands that need one. Set it if an ACL limits the
@@ -51,13 +52,13 @@ const maxCalls = 8
 type Checker struct {
 	do    Do
 	cfg   Config
-	calls chan struct{} // holds a value for each attempt that is in the client
+	calls stuck.Calls
 }
 
 // New returns a checker that sends its commands with do.
 func New(do Do, cfg Config) *Checker {
 	cfg.Key = cmp.Or(cfg.Key, "health:probe")
-	return &Checker{do, cfg, make(chan struct{}, maxCalls)}
+	return &Checker{do: do, cfg: cfg}
 }
 
 // Validate reports a missing function.
@@ -74,8 +75,8 @@ func (c *Checker) Check(ctx context.Context) error {
 		return err
 	}
 	err := c.attempt(ctx)
-	if c.cfg.Optional {
-		return health.Degraded(err)
+	if c.cfg.Optional && !health.IsDegraded(err) {
+		return health.Excused(err)
 	}
 	return err
 }
@@ -86,20 +87,13 @@ func (c *Checker) attempt(ctx context.Context) error {
 	}
 	ctx, cancel := budget.Early(ctx)
 	defer cancel()
-	select {
-	case c.calls <- struct{}{}:
-	case <-ctx.Done():
+	switch err := c.calls.Do(ctx, maxCalls, (&exam{do: c.do, cfg: c.cfg}).Check); {
+	case errors.Is(err, stuck.ErrNoRoom):
 		return fmt.Errorf("server has not answered %d earlier attempts, and the client has given up on none; set its read timeout: %w",
 			maxCalls, budget.Blame(ctx, ctx.Err()))
-	}
-	future := usercode.NewFuture()
-	go func() {
-		defer func() { <-c.calls }()
-		future.Call(ctx, &exam{do: c.do, cfg: c.cfg})
-	}()
-	_, err := future.Await(ctx)
-	if err != nil && usercode.Ended(ctx) != nil {
+	case err != nil && budget.Ended(ctx) != nil:
 		return fmt.Errorf("server did not answer: %w", budget.Blame(ctx, err))
+	default:
+		return err
 	}
-	return err
 }

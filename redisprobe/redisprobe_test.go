@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -75,9 +77,51 @@ func TestAClientThatHangsIsBoundedAndOnlyWarnsIfOptional(t *testing.T) {
 	}
 }
 
-func TestAClientThatPanicsUsesUpNothing(t *testing.T) {
-	probe := redisprobe.New(func(context.Context, ...any) (any, error) { panic("boom") }, redisprobe.Config{})
-	for range 20 {
-		require.ErrorIs(t, probe.Check(t.Context()), health.ErrPanic)
+func TestAnOptionalCacheThatHangsIsExcusedThroughShortPauses(t *testing.T) {
+	for _, between := range []time.Duration{300 * time.Millisecond, 1500 * time.Millisecond, 2500 * time.Millisecond} {
+		synctest.Test(t, func(t *testing.T) {
+			reg := healthtest.New(t, health.Check{Name: "cache", Checker: redisprobe.New(func(ctx context.Context, _ ...any) (any, error) {
+				<-ctx.Done()
+				return nil, ctx.Err()
+			}, redisprobe.Config{Optional: true})})
+			for range 100 {
+				reg.Pause()
+				time.Sleep(time.Second)
+				reg.Resume()
+				time.Sleep(between)
+				require.True(t, reg.IsReady(), between)
+			}
+			res, _ := reg.Result("cache")
+			assert.True(t, health.IsExcused(res.Err) && !res.Up() && res.Attempts > 3, "%+v", res)
+			assert.Equal(t, "timed out", res.Reason)
+		})
 	}
+}
+
+func TestAClientThatPanicsUsesUpNothingAndItsStackIsLogged(t *testing.T) {
+	for _, optional := range []bool{false, true} {
+		probe := redisprobe.New(func(context.Context, ...any) (any, error) { panic("boom") }, redisprobe.Config{Optional: optional})
+		for range 20 {
+			require.ErrorIs(t, probe.Check(t.Context()), health.ErrPanic)
+		}
+		synctest.Test(t, func(t *testing.T) {
+			var logged strings.Builder
+			reg := healthtest.NewWith(t, health.Config{Logger: slog.New(slog.NewTextHandler(&logged, nil))}, health.Check{Name: "cache", Checker: probe})
+			time.Sleep(time.Minute)
+			reg.Close()
+			assert.Regexp(t, "health checker panicked.*redisprobe_test.go", logged.String())
+			assert.Equal(t, 1, strings.Count(logged.String(), "stack="))
+		})
+	}
+}
+
+func TestRefusedCredentialsAreNotTriedAgainSoon(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reg := healthtest.New(t, health.Check{Name: "cache", Checker: redisprobe.New(func(context.Context, ...any) (any, error) {
+			return nil, errors.New("WRONGPASS invalid username-password pair")
+		}, redisprobe.Config{})})
+		time.Sleep(29 * time.Second)
+		res, _ := reg.Result("cache")
+		assert.Equal(t, "1 credentials refused", fmt.Sprint(res.Attempts, " ", res.Reason))
+	})
 }

@@ -64,12 +64,17 @@ func readFiles(dir string) (map[string]string, error) {
 // the registry refuses that by name, or ignores it.
 func readValue(path string) string {
 	value, err := readStart(path)
-	var cause *fs.PathError
+	if cause := (*fs.PathError)(nil); errors.As(err, &cause) {
+		err = cause.Err
+	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return ""
-	case errors.As(err, &cause):
-		return "(cannot be read: " + cause.Err.Error() + ")"
+		if _, err := os.Readlink(path); err == nil {
+			return "(a link that leads nowhere)"
+		}
+		return "" // it has just been deleted
+	case err != nil:
+		return "(cannot be read: " + err.Error() + ")"
 	case len(value) > maxValue:
 		return "(a file of more than 1 KiB)"
 	}
@@ -77,9 +82,13 @@ func readValue(path string) string {
 }
 
 func readStart(path string) ([]byte, error) {
-	// Opening a pipe would block.
-	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+	switch info, err := os.Stat(path); {
+	case err != nil:
 		return nil, err
+	case info.IsDir():
+		return nil, errors.New("it is a directory")
+	case !info.Mode().IsRegular(): // opening a pipe would block
+		return nil, errors.New("it is not a regular file")
 	}
 	f, err := os.Open(path)
 	if err != nil {

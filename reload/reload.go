@@ -16,12 +16,14 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"path/filepath"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/health/health"
 	"github.com/health/health/internal/logqueue"
+	"github.com/health/health/internal/validate"
 )
 
 // Config configures a [Reloader]. The zero value reads nothing.
@@ -43,24 +45,25 @@ type Reloader struct {
 	running atomic.Bool
 	problem atomic.Pointer[error] // nil while the files are in force
 
-	applied map[string]string // owned by Run
+	// Run owns these.
+	applied map[string]string
+	sources map[string]bool // the files that had a value at the last look
 }
 
 // New reads the files and applies them. Call it before the registry's Start, so
 // that a replica in maintenance is not ready for a moment after a restart. A bad
 // value is an error here, as it would be in the environment.
 func New(reg *health.Registry, cfg Config) (*Reloader, error) {
-	switch {
+	switch err := validate.Duration("reload: Config.Interval", cfg.Interval); {
 	case reg == nil:
 		return nil, errors.New("reload: the registry is nil")
-	case cfg.Interval < 0:
-		return nil, errors.New("reload: Config.Interval is negative")
+	case err != nil:
+		return nil, err
 	case slices.Contains(cfg.Dirs, ""):
 		return nil, errors.New("reload: Config.Dirs holds an empty path")
 	}
 	cfg.Dirs, cfg.Interval = slices.Clone(cfg.Dirs), cmp.Or(cfg.Interval, 2*time.Second)
 	r := &Reloader{reg: reg, cfg: cfg, log: logqueue.Queue{Logger: reg.Logger()}}
-	r.log.WarnOfUnit("reload.Config.Interval", cfg.Interval)
 	if err := r.apply(); err != nil {
 		return nil, fmt.Errorf("reload: %w", err)
 	}
@@ -92,19 +95,21 @@ func (r *Reloader) Run(ctx context.Context) error {
 // Check returns a warning while the files cannot be applied, and otherwise nil.
 func (r *Reloader) Check(context.Context) error {
 	if err := r.problem.Load(); err != nil {
-		return health.Degraded(fmt.Errorf("the last good variables stay in force: %w", *err))
+		return health.Degraded(health.WithReason(fmt.Errorf("the last good variables stay in force: %w", *err), "bad variables"))
 	}
 	return nil
 }
 
-// rewriteTime is ample for a shell that has emptied a file to write it.
-const rewriteTime = 20 * time.Millisecond
+// rewriteTime is ample for a program that has emptied or deleted a file, or its
+// directory, to write it again.
+const rewriteTime = 100 * time.Millisecond
 
+// apply believes that a variable is gone only after a second look.
 func (r *Reloader) apply() error {
-	vars, emptied, err := r.read()
-	if emptied {
+	vars, lost, err := r.read()
+	for looks := 1; lost && looks < 5; looks++ {
 		time.Sleep(rewriteTime)
-		vars, _, err = r.read()
+		vars, lost, err = r.read()
 	}
 	if err != nil || r.applied != nil && maps.Equal(vars, r.applied) {
 		return err
@@ -116,10 +121,9 @@ func (r *Reloader) apply() error {
 	return nil
 }
 
-// read returns the variables, and whether an empty file has changed one of them.
-func (r *Reloader) read() (vars map[string]string, emptied bool, _ error) {
-	vars = map[string]string{}
-	var empty []string
+// read returns the variables, and whether a file that gave one now gives none.
+func (r *Reloader) read() (vars map[string]string, lost bool, _ error) {
+	vars, sources := map[string]string{}, map[string]bool{}
 	for _, dir := range r.cfg.Dirs {
 		files, err := readDir(dir)
 		if err != nil {
@@ -127,14 +131,16 @@ func (r *Reloader) read() (vars map[string]string, emptied bool, _ error) {
 		}
 		for name, value := range files {
 			// The downward API writes an empty file for an annotation that is not set.
-			if isEmpty(value) {
-				empty = append(empty, name)
-			} else {
-				vars[name] = value
+			if !isEmpty(value) {
+				vars[name], sources[filepath.Join(dir, name)] = value, true
 			}
 		}
 	}
-	return vars, r.applied != nil && slices.ContainsFunc(empty, func(name string) bool { return vars[name] != r.applied[name] }), nil
+	for path := range r.sources {
+		lost = lost || !sources[path]
+	}
+	r.sources = sources
+	return vars, lost, nil
 }
 
 func (r *Reloader) report(err error) {

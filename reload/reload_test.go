@@ -151,16 +151,59 @@ func TestAfterABadValueTheLastGoodSetStays(t *testing.T) {
 }
 
 func TestAFileThatIsBeingRewrittenIsNotUnsetMeanwhile(t *testing.T) {
+	for name, remove := range map[string]func(dir string) error{
+		"emptied":               func(dir string) error { return os.Truncate(filepath.Join(dir, "HEALTH_MAINTENANCE"), 0) },
+		"deleted":               func(dir string) error { return os.Remove(filepath.Join(dir, "HEALTH_MAINTENANCE")) },
+		"its directory deleted": os.RemoveAll,
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			fleet, pod := t.TempDir(), t.TempDir()
+			write(t, fleet, files{"HEALTH_MAINTENANCE": "off"})
+			write(t, pod, files{"HEALTH_MAINTENANCE": "on"})
+			reg, _, out := follow(t, fleet, pod)
+			require.NoError(t, remove(pod))
+			time.Sleep(time.Second + 50*time.Millisecond)
+			write(t, pod, files{"HEALTH_MAINTENANCE": "on"})
+			time.Sleep(time.Second)
+			assert.True(t, reg.IsInMaintenance(), name)
+			assert.Zero(t, out.count("maintenance is over"), name)
+
+			require.NoError(t, remove(pod))
+			time.Sleep(2 * time.Second)
+			assert.False(t, reg.IsInMaintenance(), name)
+		})
+	}
+}
+
+func TestAVariableThatIsNoFileIsNamedWithTheCause(t *testing.T) {
+	for want, create := range map[string]func(path string) error{
+		"it is a directory":         func(path string) error { return os.Mkdir(path, 0o700) },
+		"a link that leads nowhere": func(path string) error { return os.Symlink("gone", path) },
+		"cannot be read":            func(path string) error { return os.Symlink(path, path) },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			dir := t.TempDir()
+			_, r, out := follow(t, dir)
+			require.NoError(t, create(filepath.Join(dir, "other")))
+			time.Sleep(2 * time.Second)
+			require.NoError(t, r.Check(t.Context()), "it is no variable of ours")
+
+			require.NoError(t, create(filepath.Join(dir, "HEALTH_MAINTENANCE")))
+			write(t, dir, files{"HEALTH_DB_MODE": "off"})
+			time.Sleep(time.Minute)
+			assert.ErrorContains(t, r.Check(t.Context()), "HEALTH_MAINTENANCE")
+			assert.Equal(t, 1, out.count(want), want)
+		})
+	}
+}
+
+func TestAFileWithAnEndingIsToldItsName(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dir := t.TempDir()
-		write(t, dir, files{"HEALTH_DB_MODE": "observe"})
-		reg, _, out := follow(t, dir)
-		write(t, dir, files{"HEALTH_DB_MODE": ""})
-		time.Sleep(time.Second + time.Millisecond)
-		write(t, dir, files{"HEALTH_DB_MODE": "off"})
-		time.Sleep(time.Second)
-		assert.Equal(t, health.Off, db(reg).Mode)
-		assert.Zero(t, out.count("to=enforce"))
+		write(t, dir, files{"HEALTH_MAINTENANCE.txt": "on", "HEALTH_DB_MODE.env": "off"})
+		_, _, out := follow(t, dir)
+		assert.Equal(t, 1, out.count("variable=HEALTH_MAINTENANCE.txt nearest=HEALTH_MAINTENANCE"))
+		assert.Equal(t, 1, out.count("variable=HEALTH_DB_MODE.env nearest=HEALTH_DB_MODE"))
 	})
 }
 
@@ -172,13 +215,13 @@ func TestHalfOfAnUpdateIsNeverApplied(t *testing.T) {
 	update := func(version int) {
 		all := files{}
 		for i := range checks {
-			all[fmt.Sprint("HEALTH_C", i, "_GRACE")] = fmt.Sprint(version)
+			all[fmt.Sprint("HEALTH_C", i, "_GRACE")] = fmt.Sprint(version, "s")
 		}
 		project(t, volume, version, all)
 	}
 	update(1)
 	reg := healthtest.NewWith(t, health.Config{Logger: slog.New(slog.DiscardHandler)}, checks...)
-	r, err := reload.New(reg, reload.Config{Dirs: []string{volume}, Interval: time.Microsecond})
+	r, err := reload.New(reg, reload.Config{Dirs: []string{volume}, Interval: time.Millisecond})
 	require.NoError(t, err)
 	var wg sync.WaitGroup
 	wg.Go(func() { assert.ErrorIs(t, r.Run(t.Context()), health.ErrClosed) })

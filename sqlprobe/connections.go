@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -107,7 +108,10 @@ type connection struct {
 // connection is no longer the caller's: it is closed once the driver returns.
 func (c *connection) do(ctx context.Context, call health.CheckerFunc) error {
 	result := make(chan error) // unbuffered, so that both sides know who has the connection
-	go usercode.Call(ctx, call, func(err error, crash *usercode.Crash) {
+	go usercode.Run(func() error { return call(ctx) }, func(err error) {
+		if err == nil {
+			err = budget.Late(ctx)
+		}
 		select {
 		case result <- err:
 			if err == nil {
@@ -115,7 +119,7 @@ func (c *connection) do(ctx context.Context, call health.CheckerFunc) error {
 			}
 		case <-ctx.Done():
 		}
-		if crash != nil {
+		if errors.Is(err, health.ErrPanic) {
 			c.conn = nil // the crash left it locked, so closing it would never return
 		}
 		c.close()
@@ -133,17 +137,17 @@ func (c *connection) do(ctx context.Context, call health.CheckerFunc) error {
 
 // close may block for as long as the driver likes.
 func (c *connection) close() {
-	usercode.Call(context.Background(), health.CheckerFunc(func(context.Context) error {
+	usercode.Run(func() error {
 		if c.conn != nil {
 			_ = c.conn.Close() // fails if the driver has discarded it
 		}
 		return c.db.Close()
-	}), func(error, *usercode.Crash) { c.release() })
+	}, func(error) { c.release() })
 }
 
 // acquire puts a value into a semaphore, unless ctx ends first.
 func acquire(ctx context.Context, semaphore chan<- struct{}) error {
-	if usercode.Ended(ctx) == nil {
+	if budget.Ended(ctx) == nil {
 		select {
 		case semaphore <- struct{}{}:
 			return nil

@@ -6,13 +6,15 @@ import (
 	"net"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/health/health"
+	"github.com/health/health/internal/outcome"
 )
 
 var (
-	errClosed = errors.New("sqlprobe: the checker is closed")
-	errFull   = errors.New("database has no room for another connection")
+	errClosed = health.WithReason(errors.New("sqlprobe: the checker is closed"), "closed")
+	errFull   = health.WithReason(errors.New("database has no room for another connection"), "too many connections")
 )
 
 // connectError says which kind of failure to connect err is.
@@ -21,16 +23,17 @@ func connectError(err error) error {
 	switch code {
 	case "28000", "28P01", // PostgreSQL
 		"1044", "1045", "1698", "1820", "1862", "3118", "4151": // MySQL and MariaDB: denied, expired or locked
-		return fmt.Errorf("database refused the credentials: %w", withoutDSN(err))
+		err = health.WithReason(fmt.Errorf("database refused the credentials: %w", withoutDSN(err)), "credentials refused")
+		return health.RetryAfter(err, time.Minute) // a server may lock an account that fails often
 	case "53300", "1040", "1203", "1226":
 		return fmt.Errorf("%w: %w", errFull, withoutDSN(err))
 	case "":
 		if networkError(err) != nil || errors.Is(err, health.ErrTimeout) {
-			return fmt.Errorf("database is unreachable: %w", withoutDSN(err))
+			return health.WithReason(fmt.Errorf("database is unreachable: %w", withoutDSN(err)), "unreachable")
 		}
-		return fmt.Errorf("connecting to the database: %w", withoutDSN(err))
+		return outcome.OrReason(fmt.Errorf("connecting to the database: %w", withoutDSN(err)), "cannot connect")
 	}
-	return fmt.Errorf("database refused the connection: %w", withoutDSN(err))
+	return health.WithReason(fmt.Errorf("database refused the connection: %w", withoutDSN(err)), "connection refused")
 }
 
 // The MySQL driver's errors have no method that gives their number.

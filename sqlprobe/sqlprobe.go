@@ -24,7 +24,7 @@ import (
 
 	"github.com/health/health"
 	"github.com/health/health/internal/budget"
-	"github.com/health/health/internal/usercode"
+	"github.com/health/health/internal/outcome"
 	"github.com/health/health/internal/validate"
 )
 
@@ -73,15 +73,12 @@ func New(connector driver.Connector, cfg Config) *Checker {
 	return &Checker{cfg: cfg, conns: newConnections(connector), turn: make(chan struct{}, 1)}
 }
 
-// Validate reports a missing connector, or a negative Renew.
+// Validate reports a missing connector, or a wrong Renew.
 func (c *Checker) Validate() error {
 	if c.conns == nil || validate.IsNil(c.conns.connector) {
 		return errors.New("sqlprobe: the connector is nil")
 	}
-	if c.cfg.Renew < 0 {
-		return fmt.Errorf("sqlprobe: Renew is negative: %v", c.cfg.Renew)
-	}
-	return nil
+	return validate.Wait("sqlprobe: Renew", c.cfg.Renew)
 }
 
 // Check pings, or runs the query. It returns by ctx's deadline, whatever the driver does.
@@ -130,7 +127,7 @@ func (c *Checker) attempt(ctx context.Context) error {
 	if old != nil && !c.due(old) {
 		// A restart or an idle limit may have ended the connection, which says
 		// nothing about the database as it is now.
-		if kept, err := c.ask(ctx, old); kept || usercode.Ended(ctx) != nil || errors.Is(err, health.ErrPanic) {
+		if kept, err := c.ask(ctx, old); kept || budget.Ended(ctx) != nil || errors.Is(err, health.ErrPanic) {
 			return err
 		}
 		old = nil
@@ -180,7 +177,7 @@ func (c *Checker) ask(ctx context.Context, conn *connection) (kept bool, err err
 	case errors.Is(err, health.ErrTimeout):
 		return false, fmt.Errorf("database did not answer the %s: %w", what, err)
 	case err != nil:
-		return false, fmt.Errorf("%s failed: %w", what, withoutDSN(err))
+		return false, outcome.OrReason(fmt.Errorf("%s failed: %w", what, withoutDSN(err)), what+" failed")
 	}
 	conn.refusing = !answer.Bool
 	c.conns.keep(conn)
@@ -192,11 +189,11 @@ func (c *Checker) judge(answer sql.NullBool) error {
 	case answer.Bool:
 		return nil
 	case !answer.Valid:
-		return errors.New("query gave NULL or no row, want true")
+		return health.WithReason(errors.New("query gave NULL or no row, want true"), "wrong answer")
 	case c.cfg.Query == PostgresWritable, c.cfg.Query == MySQLWritable:
-		return errors.New("database does not accept writes: it is a standby, or read-only")
+		return health.WithReason(errors.New("database does not accept writes: it is a standby, or read-only"), "read-only")
 	}
-	return errors.New("query gave false")
+	return health.WithReason(errors.New("query gave false"), "wrong answer")
 }
 
 func (c *Checker) saturation() error {
@@ -204,8 +201,8 @@ func (c *Checker) saturation() error {
 		return nil
 	}
 	if pool := c.cfg.Pool(); pool.MaxOpenConnections > 0 && pool.InUse >= pool.MaxOpenConnections {
-		return health.Degraded(fmt.Errorf("database answers, but the application's pool is saturated: %d of %d connections in use",
-			pool.InUse, pool.MaxOpenConnections))
+		return health.Degraded(health.WithReason(fmt.Errorf("database answers, but the application's pool is saturated: %d of %d connections in use",
+			pool.InUse, pool.MaxOpenConnections), "pool is busy"))
 	}
 	return nil
 }

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/health/health/internal/budget"
+	"github.com/health/health/internal/outcome"
 	"github.com/health/health/internal/safetext"
 	"github.com/health/health/internal/validate"
 )
@@ -83,13 +84,13 @@ func (c *Checker) Check(ctx context.Context) error {
 	}
 	conn, err := dial(ctx, c.network, c.address)
 	if err != nil {
-		return fmt.Errorf("connecting to %s: %w", c.address, budget.Blame(ctx, err))
+		return outcome.OrReason(fmt.Errorf("connecting to %s: %w", c.address, budget.Blame(ctx, err)), "unreachable")
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 
 	if err := c.exchange(conn); err != nil {
-		return fmt.Errorf("connected to %s, then: %w", c.address, budget.Blame(ctx, err))
+		return outcome.OrReason(fmt.Errorf("connected to %s, then: %w", c.address, budget.Blame(ctx, err)), "unexpected answer")
 	}
 	c.finish(ctx, conn)
 	return nil

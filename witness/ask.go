@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/health/health"
 	"github.com/health/health/internal/budget"
 	"github.com/health/health/internal/httpcall"
 	"github.com/health/health/internal/usercode"
@@ -22,8 +23,9 @@ const (
 	maxAskTime = 2 * time.Second
 )
 
-// investigate holds a round if one is due, and returns the finding.
-func (f *Fleet) investigate(ctx context.Context, o *outage) finding {
+// investigate holds a round if one is due, and returns the finding; or else the
+// crash of Config.Client.
+func (f *Fleet) investigate(ctx context.Context, o *outage) (_ finding, crash error) {
 	var size int
 	f.withTurn(func(now time.Time) bool {
 		if !o.settled {
@@ -36,7 +38,7 @@ func (f *Fleet) investigate(ctx context.Context, o *outage) finding {
 		f.roster.refresh(limited)
 		sent := time.Now()
 		answers := f.askAll(limited, f.roster.sample(size))
-		if usercode.Ended(ctx) != nil {
+		if crash = crashIn(answers); crash != nil || budget.Ended(ctx) != nil {
 			return // we were cancelled or frozen: the silence is not the peers'
 		}
 		f.mu.Lock()
@@ -46,7 +48,7 @@ func (f *Fleet) investigate(ctx context.Context, o *outage) finding {
 	})
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return o.finding
+	return o.finding, crash
 }
 
 // troubledLocked returns the guards that have a finding to make.
@@ -68,7 +70,7 @@ func (f *Fleet) judgeLocked(answers []answer, available int, sent time.Time) {
 	for _, g := range f.troubledLocked(sent) {
 		var all, first tally
 		for i, a := range answers {
-			r, has := a.about(g.name, g == f.guards[0])
+			r, has := a.checks[g.name]
 			if all.add(a, r, has, g.outage, sent.Add(-g.shelfLifeLocked())); i < firstSample {
 				first = all
 			}
@@ -89,14 +91,16 @@ func (f *Fleet) noteContactLocked(answers []answer) {
 }
 
 // survey makes sure, now and then, that some peer could be asked in an outage.
-// It returns why none can.
-func (f *Fleet) survey(ctx context.Context) error {
+// It returns the result of an attempt whose inner checker has passed, with a
+// warning or with nil.
+func (f *Fleet) survey(ctx context.Context, warning error) error {
+	var crash error
 	f.withTurn(func(now time.Time) bool { return !now.Before(f.nextSurvey) }, func() {
 		limited, cancel := askTime(ctx)
 		defer cancel()
 		f.roster.refresh(limited)
 		answers := f.findAnyPeer(limited)
-		if usercode.Ended(ctx) != nil {
+		if crash = crashIn(answers); crash != nil || budget.Ended(ctx) != nil {
 			return
 		}
 
@@ -110,8 +114,15 @@ func (f *Fleet) survey(ctx context.Context) error {
 		f.trouble, f.nextSurvey = trouble, time.Now().Add(max(gap, time.Duration(len(answers))*requestGap))
 	})
 	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.trouble
+	trouble := f.trouble
+	f.mu.Unlock()
+	switch {
+	case crash != nil:
+		return fmt.Errorf("witness: asking a peer: %w", crash)
+	case trouble != nil:
+		return health.Degraded(errors.Join(warning, health.WithReason(trouble, "no peer answers")))
+	}
+	return warning
 }
 
 // findAnyPeer asks one peer, and the rest of the sample only if that one fails.
@@ -167,7 +178,13 @@ func (f *Fleet) askAll(ctx context.Context, urls []string) []answer {
 	answers := make([]answer, len(urls))
 	var wg sync.WaitGroup
 	for i, url := range urls {
-		wg.Go(func() { answers[i] = f.ask(ctx, url) })
+		wg.Go(func() {
+			usercode.Run(func() error { answers[i] = f.ask(ctx, url); return nil }, func(crash error) {
+				if crash != nil {
+					answers[i] = answer{url: url, err: crash}
+				}
+			})
+		})
 	}
 	wg.Wait()
 
@@ -179,4 +196,14 @@ func (f *Fleet) askAll(ctx context.Context, urls []string) []answer {
 	}
 	f.roster.learn(answers)
 	return answers
+}
+
+// crashIn returns the error of a request in which Config.Client has crashed, or nil.
+func crashIn(answers []answer) error {
+	for _, a := range answers {
+		if errors.Is(a.err, health.ErrPanic) {
+			return a.err
+		}
+	}
+	return nil
 }

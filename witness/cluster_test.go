@@ -11,7 +11,6 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -23,14 +22,13 @@ import (
 
 // A cluster is replicas with several dependencies, which come and go.
 type cluster struct {
-	t        *testing.T
-	cfg      witness.Config
-	deps     []string
-	separate bool // new members have a witness.New for each dependency
+	t    *testing.T
+	cfg  witness.Config
+	deps []string
 
 	members []*member
 	born    int
-	listed  atomic.Pointer[map[string][]string] // by path
+	listed  atomic.Pointer[[]string]
 	byHost  sync.Map
 }
 
@@ -40,7 +38,7 @@ type member struct {
 	reg      *health.Registry
 	deps     map[string]*healthtest.Fake
 	load     health.Gate // a check that is not guarded
-	mux      *http.ServeMux
+	fleet    *witness.Fleet
 	zone     atomic.Int32 // packets between zones are dropped
 	gone     atomic.Bool
 	requests atomic.Int64
@@ -61,55 +59,32 @@ func (c *cluster) start(n int) *cluster {
 	return c
 }
 
-// eachKind runs a test on replicas that have a Fleet, and on ones that have separate witnesses.
-func eachKind(t *testing.T, test func(t *testing.T, separate bool)) {
-	for name, separate := range map[string]bool{"Fleet": false, "New": true} {
-		t.Run(name, func(t *testing.T) { synctest.Test(t, func(t *testing.T) { test(t, separate) }) })
-	}
-}
-
 func (c *cluster) newMember() *member {
 	c.born++
-	m := &member{cluster: c, host: fmt.Sprint("r", c.born), deps: map[string]*healthtest.Fake{}, mux: http.NewServeMux()}
+	m := &member{cluster: c, host: fmt.Sprint("r", c.born), deps: map[string]*healthtest.Fake{}}
 	m.reg = health.New(health.Config{Env: map[string]string{}, Logger: slog.New(slog.DiscardHandler)})
 	c.t.Cleanup(m.reg.Close)
 	m.load.Open()
 	require.NoError(c.t, m.reg.Register(health.Check{Name: "load", Checker: &m.load, Interval: time.Hour}))
 
-	at := func(path string) witness.Config {
-		cfg := c.cfg
-		cfg.Client = &http.Client{Transport: m}
-		cfg.Peers = witness.PeersFunc(func(context.Context) ([]string, error) { return (*c.listed.Load())[path], nil })
-		return cfg
-	}
-	fleet, err := witness.NewFleet(m.reg, at("/0"))
+	cfg := c.cfg
+	cfg.Client = &http.Client{Transport: m}
+	cfg.Peers = witness.PeersFunc(func(context.Context) ([]string, error) { return *c.listed.Load(), nil })
+	var err error
+	m.fleet, err = witness.NewFleet(m.reg, cfg)
 	require.NoError(c.t, err)
-	if !c.separate {
-		m.mux.Handle("/0", fleet)
-	}
-	for i, name := range c.deps {
+	for _, name := range c.deps {
 		m.deps[name] = new(healthtest.Fake)
-		var checker health.Checker
-		if path := fmt.Sprint("/", i); c.separate {
-			w := witness.New(m.deps[name], at(path))
-			m.mux.Handle(path, w)
-			checker = w
-		} else {
-			checker = fleet.Guard(name, m.deps[name])
-		}
-		require.NoError(c.t, m.reg.Register(health.Check{Name: name, Checker: checker, Grace: grace}))
+		require.NoError(c.t, m.reg.Register(health.Check{Name: name, Checker: m.fleet.Guard(name, m.deps[name]), Grace: grace}))
 	}
 	c.byHost.Store(m.host, m)
 	return m
 }
 
 func (c *cluster) relist() {
-	listed := map[string][]string{}
-	for i := range c.deps {
-		path := fmt.Sprint("/", i)
-		for _, m := range c.members {
-			listed[path] = append(listed[path], "http://"+m.host+path)
-		}
+	var listed []string
+	for _, m := range c.members {
+		listed = append(listed, "http://"+m.host)
 	}
 	c.listed.Store(&listed)
 }
@@ -132,7 +107,7 @@ func (m *member) RoundTrip(req *http.Request) (*http.Response, error) {
 	case peer.gone.Load():
 		return fails(syscall.ECONNREFUSED)(req)
 	default:
-		return serve(peer.mux)(req)
+		return serve(peer.fleet)(req)
 	}
 }
 

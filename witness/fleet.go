@@ -22,10 +22,9 @@ type Fleet struct {
 	cfg    Config
 	id     string
 	client *httpcall.Client
-	single bool // it belongs to a Checker, whose reply lists no checks
+	reg    *health.Registry
 
 	mu      sync.Mutex
-	reg     *health.Registry // nil until a Checker's first attempt
 	guards  []*guard
 	contact contact
 	trouble error // why no peer could be reached when last asked
@@ -39,35 +38,30 @@ type Fleet struct {
 // NewFleet returns a fleet for the replica whose checks are in reg. It asks
 // nobody until a guarded check runs.
 func NewFleet(reg *health.Registry, cfg Config) (*Fleet, error) {
-	f := newFleet(reg, cfg)
-	err := errors.Join(f.cfg.mistakes(), validate.Of(cfg.Peers))
+	cfg.MinPassing = cmp.Or(cfg.MinPassing, 0.5)
+	cfg.SettleAfter = cmp.Or(cfg.SettleAfter, 30*time.Second)
+	err := cfg.mistakes()
 	if reg == nil {
 		err = errors.Join(errors.New("witness: the registry is nil"), err)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return f, nil
-}
-
-func newFleet(reg *health.Registry, cfg Config) *Fleet {
-	cfg.MinPassing = cmp.Or(cfg.MinPassing, 0.5)
-	cfg.SettleAfter = cmp.Or(cfg.SettleAfter, 30*time.Second)
-	return &Fleet{cfg: cfg, id: rand.Text(), client: httpcall.New(cfg.Client, nil), reg: reg, roster: newRoster(cfg.Peers)}
+	return &Fleet{cfg: cfg, id: rand.Text(), client: httpcall.New(cfg.Client, nil), reg: reg, roster: newRoster(cfg.Peers)}, nil
 }
 
 // Guard wraps a checker so that it fails only if the fault is this replica's own,
-// and enough peers can take its traffic. Otherwise it warns. Register the result,
-// which reports any mistake made here.
+// and enough peers can take its traffic. Otherwise the failure is excused.
+// Register the result, which reports any mistake made here.
 //
-// Peers know the dependency by name, which has the form of a check's. A peer that
-// uses [New] knows only one, and speaks for the first that is guarded here.
+// Peers know the dependency by name, which has the form of a check's.
 //
 // The inner checker gets two thirds of each attempt's time; the rest is for
-// asking. A NoGrace error, and any error before its first pass, is returned as
-// it is.
+// asking. The check's MaxCalls applies to it, and so does its own RetryAfter, even
+// through Refresh. An error that is marked NoGrace or Excused, and any before its
+// first pass, is returned as it is.
 func (f *Fleet) Guard(name string, inner health.Checker) health.Checker {
-	g := newGuard(f, name, inner)
+	g := &guard{fleet: f, name: name, inner: inner, beat: defaultBeat}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	size := len(name) + entryOverhead
@@ -75,7 +69,8 @@ func (f *Fleet) Guard(name string, inner health.Checker) health.Checker {
 		size += len(other.name) + entryOverhead
 	}
 	switch {
-	case g.mistake != nil:
+	case validate.IsNil(inner):
+		g.mistake = errors.New("witness: the inner checker is nil")
 	case !validate.Name(name):
 		g.mistake = fmt.Errorf("witness: the name %s must be 1 to 128 letters, digits, '-', '_' or '.'", safetext.Quote(name))
 	case slices.ContainsFunc(f.guards, func(other *guard) bool { return other.name == name }):
@@ -88,12 +83,11 @@ func (f *Fleet) Guard(name string, inner health.Checker) health.Checker {
 	return g
 }
 
-// able reports whether a replica could take more traffic: it is ready, and
-// nothing that can make it unready is failing behind a witness. It finds those
-// checks in the registry, so that separate witnesses count one another too.
-func able(reg *health.Registry) bool {
-	return reg.IsReady() && !slices.ContainsFunc(reg.Report(health.Readiness).Checks, func(res health.Result) bool {
-		return res.Mode == health.Enforce && !res.GroupOnly &&
-			(errors.Is(res.Err, ErrCutOff) || errors.Is(res.Err, ErrSharedOutage) || errors.Is(res.Err, errNeeded) || errors.Is(res.Err, errNoEvidence))
+// able reports whether this replica could take more traffic: it is ready, and none
+// of the checks that are in an outage could make it unready.
+func (f *Fleet) able(inOutage []string) bool {
+	return f.reg.IsReady() && !slices.ContainsFunc(inOutage, func(check string) bool {
+		res, ok := f.reg.Result(check)
+		return ok && res.Mode == health.Enforce && !res.GroupOnly && res.Probes&health.Readiness != 0
 	})
 }

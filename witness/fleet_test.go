@@ -19,8 +19,8 @@ import (
 var oneDep, twoDeps = []string{"etcd"}, []string{"etcd", "db"}
 
 func TestAllDependenciesShareOneBudget(t *testing.T) {
-	eachKind(t, func(t *testing.T, separate bool) {
-		c := (&cluster{t: t, deps: twoDeps, separate: separate}).start(9)
+	synctest.Test(t, func(t *testing.T) {
+		c := (&cluster{t: t, deps: twoDeps}).start(9)
 		lose("etcd", c.members[:4]...)
 		lose("db", c.members[4:8]...)
 		for range 120 {
@@ -47,8 +47,8 @@ func TestAPeerThatCannotTakeTrafficIsNoReasonToLeave(t *testing.T) {
 			_ = m.reg.Register(health.Check{Name: "boot", Checker: new(health.Gate), Probes: health.Startup})
 		},
 	} {
-		eachKind(t, func(t *testing.T, separate bool) {
-			c := (&cluster{t: t, deps: oneDep, separate: separate}).start(3)
+		synctest.Test(t, func(t *testing.T) {
+			c := (&cluster{t: t, deps: oneDep}).start(3)
 			disable(c.members[1])
 			disable(c.members[2])
 			lose("etcd", c.members[0])
@@ -62,8 +62,8 @@ func TestAPeerThatCannotTakeTrafficIsNoReasonToLeave(t *testing.T) {
 
 func TestACheckThatIsNotEnforcedDoesNotDisableAPeer(t *testing.T) {
 	for _, mode := range []string{"observe", "off"} {
-		eachKind(t, func(t *testing.T, separate bool) {
-			c := (&cluster{t: t, deps: twoDeps, separate: separate}).start(3)
+		synctest.Test(t, func(t *testing.T) {
+			c := (&cluster{t: t, deps: twoDeps}).start(3)
 			lose("db", c.members...)
 			elapse(10 * time.Second)
 			for _, m := range c.members {
@@ -78,8 +78,8 @@ func TestACheckThatIsNotEnforcedDoesNotDisableAPeer(t *testing.T) {
 
 func TestSilenceThatIsMuchOlderThanTheFailureSaysNothing(t *testing.T) {
 	for lead, leaves := range map[time.Duration]bool{0: true, 40 * time.Second: true, 3 * time.Minute: false, 20 * time.Minute: false} {
-		eachKind(t, func(t *testing.T, separate bool) {
-			c := (&cluster{t: t, deps: oneDep, separate: separate}).start(3)
+		synctest.Test(t, func(t *testing.T) {
+			c := (&cluster{t: t, deps: oneDep}).start(3)
 			last := c.members[0]
 			last.zone.Store(1)
 			elapse(lead)
@@ -110,8 +110,8 @@ func TestStayWhenSilent(t *testing.T) {
 }
 
 func TestAPeerThatHasStoppedLookingDoesNotVote(t *testing.T) {
-	eachKind(t, func(t *testing.T, separate bool) {
-		c := (&cluster{t: t, deps: oneDep, separate: separate}).start(5)
+	synctest.Test(t, func(t *testing.T) {
+		c := (&cluster{t: t, deps: oneDep}).start(5)
 		lose("etcd", c.members[2:]...)
 		elapse(10 * time.Second)
 		for _, m := range c.members[2:] {
@@ -137,8 +137,8 @@ func TestOnePausedPeerDoesNotDelayALargeFleet(t *testing.T) {
 }
 
 func TestSlowPeersStillVote(t *testing.T) {
-	eachKind(t, func(t *testing.T, separate bool) {
-		c := (&cluster{t: t, deps: oneDep, separate: separate}).start(5)
+	synctest.Test(t, func(t *testing.T) {
+		c := (&cluster{t: t, deps: oneDep}).start(5)
 		for _, m := range c.members {
 			require.NoError(t, m.reg.Override(map[string]string{"HEALTH_ETCD_INTERVAL": "10m"}))
 		}
@@ -199,9 +199,9 @@ func TestOneRoundServesEveryCheckAtAnyPace(t *testing.T) {
 }
 
 func TestACheckThatPeersLackGetsNoVote(t *testing.T) {
-	eachKind(t, func(t *testing.T, separate bool) {
-		c := (&cluster{t: t, deps: oneDep, separate: separate}).start(4)
-		c.deps, c.separate = twoDeps, false
+	synctest.Test(t, func(t *testing.T) {
+		c := (&cluster{t: t, deps: oneDep}).start(4)
+		c.deps = twoDeps
 		updated := c.replace(0)
 		updated.reg.Start()
 		elapse(time.Second)
@@ -216,14 +216,14 @@ func TestACheckThatPeersLackGetsNoVote(t *testing.T) {
 	})
 }
 
-func TestAFleetsReplyOnlyAddsFields(t *testing.T) {
+func TestTheReplyKeepsItsFields(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := (&cluster{t: t, deps: twoDeps, cfg: witness.Config{Name: "app"}}).start(1)
 		m := c.members[0]
 		lose("db", m)
 		require.NoError(t, m.reg.Refresh(t.Context()))
 		elapse(time.Microsecond)
-		w, err := m.RoundTrip(request("http://r1/0"))
+		w, err := m.RoundTrip(request("http://r1"))
 		require.NoError(t, err)
 		defer w.Body.Close()
 		var got map[string]json.RawMessage
@@ -237,8 +237,8 @@ func TestAFleetsReplyOnlyAddsFields(t *testing.T) {
 }
 
 func TestFleetMistakesAreErrors(t *testing.T) {
-	_, err := witness.NewFleet(nil, witness.Config{Peers: witness.Static(), MaxCalls: -1})
-	for _, want := range []string{"registry is nil", "at least one URL", "MaxCalls is negative"} {
+	_, err := witness.NewFleet(nil, witness.Config{Peers: witness.Static()})
+	for _, want := range []string{"registry is nil", "at least one URL"} {
 		assert.ErrorContains(t, err, want)
 	}
 	reg := healthtest.New(t)

@@ -7,7 +7,9 @@ import (
 	"time"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/usercode"
+	"github.com/health/health/internal/budget"
+	"github.com/health/health/internal/outcome"
+	"github.com/health/health/internal/stuck"
 	"github.com/health/health/internal/validate"
 )
 
@@ -15,10 +17,12 @@ import (
 type guard struct {
 	fleet   *Fleet
 	name    string
-	inner   innerChecker
+	inner   health.Checker
+	calls   stuck.Calls
 	mistake error
 
 	// The fleet's lock guards these.
+	check  string // the name under which it last ran
 	last   result
 	outage *outage       // nil while the inner check passes
 	beat   time.Duration // the longest time between two results; peers are taken to have the same
@@ -34,77 +38,95 @@ type result struct {
 const defaultBeat = 8 * time.Second
 
 var (
-	errNoEvidence = errors.New("no evidence yet of whose fault")
-	errNeeded     = errors.New("staying, since too few peers could take the traffic")
+	errNoEvidence = health.WithReason(errors.New("no evidence yet of whose fault"), "no evidence of whose fault")
+	errNeeded     = health.WithReason(errors.New("staying, since too few peers could take the traffic"), "too few peers could take over")
 )
 
-func newGuard(f *Fleet, name string, inner health.Checker) *guard {
-	g := &guard{fleet: f, name: name, inner: innerChecker{inner, make(chan struct{}, max(f.cfg.MaxCalls, 1))}, beat: defaultBeat}
-	if validate.IsNil(inner) {
-		g.mistake = errors.New("witness: the inner checker is nil")
-	}
-	return g
-}
-
 // Validate reports every mistake in the guard and the inner checker.
-func (g *guard) Validate() error { return errors.Join(g.mistake, validate.Of(g.inner.Checker)) }
+func (g *guard) Validate() error { return errors.Join(g.mistake, validate.Of(g.inner)) }
 
 // Check runs the inner checker, and on a failure works out whose fault it is.
 func (g *guard) Check(ctx context.Context) error {
 	if g.mistake != nil {
 		return g.mistake
 	}
-	began := time.Now()
-	err := g.inner.check(ctx)
-	if abandoned := usercode.Ended(ctx); abandoned != nil {
-		return abandoned // says nothing about the dependency
-	}
-	ok := err == nil || health.IsDegraded(err)
-	o := g.record(ctx, began, ok)
-	switch {
-	case ok:
-		if trouble := g.fleet.survey(ctx); trouble != nil {
-			return health.Degraded(errors.Join(err, trouble))
+	_, check := health.FromContext(ctx)
+	o, got := g.held(check.Name)
+	if o == nil {
+		began := time.Now()
+		got = outcome.Of(g.callInner(ctx, max(check.MaxCalls, 1)))
+		if abandoned := budget.Ended(ctx); abandoned != nil {
+			return abandoned // says nothing about the dependency
 		}
-		return err
-	case o == nil || health.IsNoGrace(err):
-		return err
+		o = g.record(check, began, got)
+	}
+	switch {
+	case got.Outcome.Works():
+		return g.fleet.survey(ctx, got.Err)
+	case o == nil || got.Outcome != outcome.Failed:
+		return got.Err
 	}
 
-	found := g.fleet.investigate(ctx, o)
-	switch found.kind {
-	case ours:
-		return fmt.Errorf("%w: %s: %w", ErrCutOff, found.why, err)
-	case shared:
-		return health.Degraded(fmt.Errorf("%w: %s: %w", ErrSharedOutage, found.why, err))
-	case needed:
-		return health.Degraded(fmt.Errorf("%w: %s: %w", errNeeded, found.why, err))
-	default:
-		return health.Degraded(fmt.Errorf("%w: %s: %w", errNoEvidence, found.why, err))
+	found, crash := g.fleet.investigate(ctx, o)
+	if crash != nil {
+		return fmt.Errorf("witness: asking a peer: %w; after: %w", crash, got.Err)
 	}
+	verdict := [...]error{nothing: errNoEvidence, ours: ErrCutOff, shared: ErrSharedOutage, needed: errNeeded}[found.kind]
+	err := health.RetryAfter(fmt.Errorf("%w: %s: %w", verdict, found.why, got.Err), 0) // held sees to that
+	if found.kind == ours {
+		return err
+	}
+	return health.Excused(err)
 }
 
-// record keeps a result for the handler. It returns the outage that the result
-// is part of, which is nil before the first pass.
-func (g *guard) record(ctx context.Context, began time.Time, ok bool) *outage {
-	reg, check := health.FromContext(ctx)
-	f, now := g.fleet, time.Now()
+// held returns the outage and its last failure, if that has asked not to be repeated
+// yet; or else nil. Peers are asked meanwhile all the same. As in a registry, only a
+// fresh result may end a grace window.
+func (g *guard) held(check string) (*outage, outcome.Reading) {
+	res, _ := g.fleet.reg.Result(check)
+	g.fleet.mu.Lock()
+	defer g.fleet.mu.Unlock()
+	deciding := !res.GraceEnds.IsZero() && res.GraceLeft() == 0
+	if o := g.outage; o != nil && !deciding && o.cause.Outcome == outcome.Failed && time.Since(g.last.began) < o.cause.RetryAfter {
+		return o, o.cause
+	}
+	return nil, outcome.Reading{}
+}
+
+// callInner runs the inner checker so that, whatever that does, there is time left
+// to ask the peers.
+func (g *guard) callInner(ctx context.Context, maxCalls int) error {
+	left := budget.Left(ctx)
+	limit := left - min(left/3, maxAskTime)
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	err := g.calls.Do(ctx, maxCalls, g.inner.Check)
+	if err == budget.ErrLate { //nolint:errorlint // the checker's own error may wrap it
+		return fmt.Errorf("%w after %v", health.ErrTimeout, limit.Round(10*time.Millisecond))
+	}
+	return err
+}
+
+// record keeps a result for the handler. check is empty outside a registry. It
+// returns the outage that the result is part of, which is nil before the first pass.
+func (g *guard) record(check health.Check, began time.Time, got outcome.Reading) *outage {
+	f, now, ok := g.fleet, time.Now(), got.Outcome.Works()
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if reg != nil {
+	if g.check = check.Name; g.check != "" {
 		const longest = 365 * 24 * time.Hour // so that nothing overflows
-		g.beat = min(max(check.Interval, check.RetryInterval), longest) + min(check.Timeout, longest)
-		if f.single {
-			f.reg = reg
-		}
+		g.beat = min(max(check.Interval, check.RetryInterval, got.RetryAfter), longest) + min(check.Timeout, longest)
 	}
-	if ok {
+	if !got.Outcome.Fails() {
 		g.outage = nil
 	} else if g.outage == nil && g.last.everPassed {
 		if len(f.troubledLocked(now)) == 0 {
 			f.pace.restart(now)
 		}
 		g.outage = &outage{began: now, finding: finding{why: "peers not asked yet"}}
+	}
+	if g.outage != nil {
+		g.outage.cause = got
 	}
 	g.last = result{began: began, ok: ok, everPassed: ok || g.last.everPassed}
 	return g.outage

@@ -33,13 +33,30 @@ type fleet struct {
 type replica struct {
 	fleet   *fleet
 	etcd    healthtest.Fake
-	witness *witness.Checker
+	witness guarded
 	reg     *health.Registry
 	zone    atomic.Int32 // packets between zones are dropped
 
 	mu   sync.Mutex
 	sent []time.Time
 	to   []string
+}
+
+// A guarded is a fleet with one guard, which is called "etcd".
+type guarded struct {
+	health.Checker
+	http.Handler
+}
+
+func newGuarded(t *testing.T, reg *health.Registry, inner health.Checker, cfg witness.Config) guarded {
+	fleet, err := witness.NewFleet(reg, cfg)
+	require.NoError(t, err)
+	return guarded{fleet.Guard("etcd", inner), fleet}
+}
+
+// unregistered returns one of a replica that is ready, for a test to call itself.
+func unregistered(t *testing.T, inner health.Checker, cfg witness.Config) guarded {
+	return newGuarded(t, healthtest.New(t), inner, cfg)
 }
 
 // newFleet returns n started replicas with the default timings, which have met.
@@ -56,7 +73,7 @@ func newFleet(t *testing.T, n int, cfg witness.Config) *fleet {
 		r := &replica{fleet: f, reg: health.New(health.Config{Env: map[string]string{}, Logger: slog.New(slog.DiscardHandler)})}
 		t.Cleanup(r.reg.Close)
 		cfg.Client = &http.Client{Transport: r}
-		r.witness = witness.New(&r.etcd, cfg)
+		r.witness = newGuarded(t, r.reg, &r.etcd, cfg)
 		require.NoError(t, r.reg.Register(health.Check{Name: "etcd", Checker: r.witness, Grace: grace}))
 		f.replicas, f.byHost[url[len("http://"):]] = append(f.replicas, r), r
 	}

@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/health/health/internal/outcome"
 	"github.com/health/health/internal/safetext"
 )
 
@@ -27,7 +28,8 @@ type finding struct {
 
 // An outage lasts from a failure of the inner check to its next pass.
 type outage struct {
-	began     time.Time // when the first failure was seen
+	began     time.Time       // when the first failure was seen
+	cause     outcome.Reading // the latest failure
 	finding   finding
 	oursSince time.Time
 	wasShared bool

@@ -27,7 +27,7 @@ func TestSimulation(t *testing.T) {
 				continue
 			}
 			synctest.Test(t, func(t *testing.T) {
-				c := (&cluster{t: t, deps: oneDep, separate: true}).start(n)
+				c := (&cluster{t: t, deps: oneDep}).start(n)
 				cut, rest := c.members[:n*percent/100], c.members[n*percent/100:]
 				for _, m := range c.members {
 					m.requests.Store(0)
@@ -254,7 +254,7 @@ func TestRandomHistories(t *testing.T) {
 		for seed := range uint64(plan[1]) {
 			synctest.Test(t, func(t *testing.T) {
 				rng := rand.New(rand.NewPCG(seed, uint64(n)))
-				c := &cluster{t: t, deps: []string{"etcd", "db", "queue"}[:1+rng.IntN(3)], separate: seed%3 == 2}
+				c := &cluster{t: t, deps: []string{"etcd", "db", "queue"}[:1+rng.IntN(3)]}
 				h := &history{cluster: c.start(n), rng: rng, sensitive: seed%2 == 1, events: []string{fmt.Sprint(n, " replicas, seed ", seed)}}
 				for range n {
 					h.lost = append(h.lost, map[string]bool{})

@@ -39,8 +39,8 @@ type reply struct {
 	ID         string `json:"id"`
 	wireResult        // of all the checks together
 
-	Able   *bool                 `json:"able,omitempty"`
-	Checks map[string]wireResult `json:"checks,omitzero"`
+	Able   bool                  `json:"able"`
+	Checks map[string]wireResult `json:"checks"`
 }
 
 type wireResult struct {
@@ -94,24 +94,21 @@ func (f *Fleet) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 
 func (f *Fleet) reply() reply {
 	f.mu.Lock()
-	reg, now := f.reg, time.Now()
-	r := reply{Version: wireVersion, Name: f.cfg.Name, ID: f.id, wireResult: f.overallLocked(now).encode(now)}
-	if !f.single {
-		r.Checks = make(map[string]wireResult, len(f.guards))
-		for _, g := range f.guards {
-			r.Checks[g.name] = g.last.encode(now)
+	now := time.Now()
+	r := reply{Version: wireVersion, Name: f.cfg.Name, ID: f.id, wireResult: f.overallLocked(now).encode(now), Checks: map[string]wireResult{}}
+	var inOutage []string
+	for _, g := range f.guards {
+		if r.Checks[g.name] = g.last.encode(now); g.outage != nil {
+			inOutage = append(inOutage, g.check)
 		}
 	}
 	f.mu.Unlock()
-	if reg != nil {
-		r.Able = new(bool)
-		*r.Able = able(reg)
-	}
+	r.Able = f.able(inOutage)
 	return r
 }
 
-// overallLocked returns the one result for a peer that knows only one. Of the
-// guards that run, it is the one that is least likely to make that peer leave.
+// overallLocked returns the worst result of the guards that run. Nobody votes by
+// it, but it tells a peer whether we are worth asking again.
 func (f *Fleet) overallLocked(now time.Time) (worst result) {
 	rank := func(r result) int {
 		switch {
@@ -123,7 +120,7 @@ func (f *Fleet) overallLocked(now time.Time) (worst result) {
 		return 2
 	}
 	for _, g := range f.guards {
-		if !f.single && !g.runsLocked(now) {
+		if !g.runsLocked(now) {
 			continue
 		}
 		if order := cmp.Or(rank(g.last)-rank(worst), worst.began.Compare(g.last.began)); order > 0 || worst.began.IsZero() {
@@ -145,18 +142,9 @@ type answer struct {
 	err          error // why it is no vote
 	silent, self bool
 	id           string
-	unable       bool              // it says that it cannot take traffic
-	result                         // of all its checks together
-	checks       map[string]result // nil if it has one witness for each
-}
-
-// about returns the peer's result for a guard of ours, if it has one.
-func (a answer) about(name string, first bool) (r result, has bool) {
-	if a.checks == nil || name == "" {
-		return a.result, first
-	}
-	r, has = a.checks[name]
-	return r, has
+	unable       bool // it says that it cannot take traffic
+	result            // of all its checks together
+	checks       map[string]result
 }
 
 func (a answer) fromPeer() bool { return a.err == nil && !a.self }
@@ -175,13 +163,10 @@ func (f *Fleet) ask(ctx context.Context, url string) answer {
 	if err != nil {
 		return answer{url: url, err: err}
 	}
-	a := answer{url: url, id: r.ID, self: r.ID == f.id, unable: r.Able != nil && !*r.Able, result: r.decode(sent)}
-	if r.Checks != nil {
-		a.checks = make(map[string]result, len(r.Checks))
-		for name, w := range r.Checks {
-			if !w.malformed() {
-				a.checks[name] = w.decode(sent)
-			}
+	a := answer{url: url, id: r.ID, self: r.ID == f.id, unable: !r.Able, result: r.decode(sent), checks: map[string]result{}}
+	for name, w := range r.Checks {
+		if !w.malformed() {
+			a.checks[name] = w.decode(sent)
 		}
 	}
 	return a

@@ -43,7 +43,8 @@ func body(status int, text string) network {
 }
 
 func reply(id, result string, age time.Duration, everPassed bool) string {
-	return fmt.Sprintf(`{"version":1,"name":"app","id":%q,"result":%q,"ageNanos":%d,"everPassed":%t}`, id, result, age, everPassed)
+	one := fmt.Sprintf(`"result":%q,"ageNanos":%d,"everPassed":%t`, result, age, everPassed)
+	return fmt.Sprintf(`{"version":1,"name":"app","id":%q,%s,"able":true,"checks":{"etcd":{%[2]s}}}`, id, one)
 }
 
 func says(id, result string, age time.Duration, everPassed bool) network {
@@ -75,7 +76,7 @@ func verdict(t *testing.T, met bool, peers ...network) error {
 		}
 	}
 	var inner healthtest.Fake
-	w := witness.New(&inner, config(hosts))
+	w := unregistered(t, &inner, config(hosts))
 	require.Equal(t, met, attempt(w) == nil)
 	for i, peer := range peers {
 		hosts[fmt.Sprint("p", i)] = peer
@@ -89,13 +90,13 @@ func verdict(t *testing.T, met bool, peers ...network) error {
 func TestWhatCountsAsAVote(t *testing.T) {
 	const ours, shared, nothing = "cut off: ", "shared outage: ", "no evidence yet of whose fault: "
 	pass := reply("a", "pass", 0, true)
-	edit := func(old, with string) []network { return []network{body(200, strings.Replace(pass, old, with, 1))} }
+	edit := func(old, with string) []network { return []network{body(200, strings.ReplaceAll(pass, old, with))} }
 	for name, tc := range map[string]struct {
 		peers []network
 		want  string
 	}{
 		"a pass":                 {[]network{body(200, pass)}, ours + "1 of 1"},
-		"unknown fields":         {edit("{", `{"later":[1,{}],`), ours},
+		"unknown fields":         {edit(`"result"`, `"later":[1,{}],"result"`), ours},
 		"a pass from before":     {[]network{says("a", "pass", 11*time.Second, true)}, nothing + "1 of 1 peers answered, 0 with a fresh result"},
 		"a failure":              {[]network{says("a", "fail", time.Minute, true)}, shared + "0 of 1"},
 		"never passed":           {[]network{says("a", "fail", 0, false)}, nothing},
@@ -105,12 +106,14 @@ func TestWhatCountsAsAVote(t *testing.T) {
 		"duplicates":             {[]network{body(200, pass), body(200, pass), says("b", "fail", 0, true)}, shared + "1 of 2"},
 		"another service":        {edit("app", "other"), nothing},
 		"another version":        {edit(`"version":1`, `"version":2`), nothing},
+		"no checks":              {edit("checks", "x"), nothing},
+		"another check":          {edit("etcd", "db"), nothing},
 		"no age":                 {edit("ageNanos", "x"), nothing},
 		"negative age":           {edit(":0,", ":-5,"), nothing},
 		"no id":                  {edit(`"a"`, `""`), nothing},
 		"unknown result":         {edit(`"pass"`, `"ready"`), nothing},
-		"trailing text":          {edit("}", "}x"), nothing},
-		"too long":               {edit("}", "}"+strings.Repeat(" ", 4096)), nothing},
+		"trailing text":          {edit("}}}", "}}}x"), nothing},
+		"too long":               {edit("}}}", "}}}"+strings.Repeat(" ", 4096)), nothing},
 		"not found":              {[]network{body(404, pass)}, nothing + "0 of 1 peers answered, 0 with a fresh result (status 404 Not Found)"},
 		"a redirect":             {[]network{body(302, pass)}, nothing},
 		"refused":                {[]network{fails(syscall.ECONNREFUSED)}, nothing},
@@ -132,7 +135,7 @@ func TestWhatCountsAsAVote(t *testing.T) {
 func TestTheReplyIsTheRawResult(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var inner healthtest.Fake
-		w := witness.New(&inner, config(map[string]network{"a": says("a", "fail", 0, true)}))
+		w := unregistered(t, &inner, config(map[string]network{"a": says("a", "fail", 0, true)}))
 		var self struct{ ID string }
 		require.NoError(t, json.Unmarshal(ask(w, "GET", "").Body.Bytes(), &self))
 		assert.Equal(t, reply(self.ID, "none", 0, false)+"\n", ask(w, "GET", "").Body.String())
@@ -150,14 +153,14 @@ func TestTheReplyIsTheRawResult(t *testing.T) {
 }
 
 func TestTokenOverTLS(t *testing.T) {
-	peer := witness.New(new(healthtest.Fake), witness.Config{Token: "right"})
+	peer := unregistered(t, new(healthtest.Fake), witness.Config{Token: "right", Peers: witness.Static("http://127.0.0.1:1")})
 	for _, authorization := range []string{"", "right", "Bearer ", "Bearer righ", "Bearer right2"} {
 		assert.Equal(t, 401, ask(peer, "GET", authorization).Code, authorization)
 	}
 	server := httptest.NewTLSServer(peer)
 	defer server.Close()
 	with := func(token string) error {
-		return attempt(witness.New(new(healthtest.Fake), witness.Config{Peers: witness.Static(server.URL), Client: server.Client(), Token: token}))
+		return attempt(unregistered(t, new(healthtest.Fake), witness.Config{Peers: witness.Static(server.URL), Client: server.Client(), Token: token}))
 	}
 	assert.NoError(t, with("right"))
 	assert.ErrorContains(t, with("wrong"), "status 401")
@@ -179,12 +182,16 @@ func FuzzReply(f *testing.F) {
 			}
 			// Only a well-formed, fresh pass from our own service may remove a replica.
 			var got struct {
-				Version, AgeNanos int64
-				Name, ID, Result  string
+				Version  int64
+				Name, ID string
+				Checks   map[string]struct {
+					Result   string
+					AgeNanos int64
+				}
 			}
 			require.NoError(t, json.Unmarshal([]byte(text), &got))
-			require.Equal(t, "1 app pass", fmt.Sprint(got.Version, " ", got.Name, " ", got.Result))
-			require.True(t, got.ID != "" && got.AgeNanos >= 0 && got.AgeNanos < int64(10*time.Second))
+			require.Equal(t, "1 app pass", fmt.Sprint(got.Version, " ", got.Name, " ", got.Checks["etcd"].Result))
+			require.True(t, got.ID != "" && got.Checks["etcd"].AgeNanos >= 0 && got.Checks["etcd"].AgeNanos < int64(10*time.Second))
 		})
 	})
 }

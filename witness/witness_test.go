@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"net/http"
 	"runtime"
 	"slices"
 	"strings"
@@ -182,12 +184,12 @@ func TestSomeResultsPassThroughUnasked(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var inner healthtest.Fake
 		var asked atomic.Int32
-		w := witness.New(&inner, config(map[string]network{"a": counted(&asked, says("a", "fail", 0, true))}))
+		w := unregistered(t, &inner, config(map[string]network{"a": counted(&asked, says("a", "fail", 0, true))}))
 		inner.Fail(errDown)
 		assert.Same(t, errDown, attempt(w), "before the first pass")
 		assert.Zero(t, asked.Load())
 
-		for _, err := range []error{health.Degraded(errDown), health.NoGrace(errDown)} {
+		for _, err := range []error{health.Degraded(errDown), health.Excused(errDown), health.NoGrace(errDown)} {
 			inner.Fail(err)
 			assert.Same(t, err, attempt(w))
 		}
@@ -200,7 +202,7 @@ func TestADeafCheckerCostsOneGoroutineAndLeavesTimeToAsk(t *testing.T) {
 		var inner healthtest.Fake
 		testCtx := t.Context()
 		deaf := health.CheckerFunc(func(context.Context) error { return inner.Check(testCtx) })
-		w := witness.New(deaf, config(map[string]network{"a": says("a", "fail", 0, true), "b": silence}))
+		w := unregistered(t, deaf, config(map[string]network{"a": says("a", "fail", 0, true), "b": silence}))
 		require.NoError(t, attempt(w))
 		inner.Hang()
 		for range 100 {
@@ -212,7 +214,7 @@ func TestADeafCheckerCostsOneGoroutineAndLeavesTimeToAsk(t *testing.T) {
 		}
 		synctest.Wait()
 		buf := make([]byte, 1<<20)
-		assert.Equal(t, 1, strings.Count(string(buf[:runtime.Stack(buf, true)]), "created by github.com/health/health/witness."))
+		assert.Equal(t, 1, strings.Count(string(buf[:runtime.Stack(buf, true)]), "created by github.com/health/health/internal/stuck."))
 		inner.Pass()
 		assert.NoError(t, attempt(w))
 	})
@@ -249,19 +251,17 @@ type invalid struct{ health.Checker }
 
 func (invalid) Validate() error { return errors.New("inner mistake") }
 
-func TestValidateListsEveryMistake(t *testing.T) {
-	for w, wants := range map[*witness.Checker][]string{
-		witness.New(nil, witness.Config{Name: fmt.Sprintf("%129s", ""), Token: "secret\n", MinPassing: 0.9, SettleAfter: -1}): {
-			"inner checker is nil", "Peers is nil", "Name must", "Token must", "MinPassing must", "SettleAfter is negative",
+func TestNewFleetListsEveryMistake(t *testing.T) {
+	for cfg, wants := range map[*witness.Config][]string{
+		{Name: fmt.Sprintf("%129s", ""), Token: "secret\n", MinPassing: 0.9, SettleAfter: -1}: {
+			"Peers is nil", "Name must", "Token must", "MinPassing must", "SettleAfter is negative",
 		},
-		witness.New(invalid{}, witness.Config{Peers: witness.Static("http://a", "b:8080", "ftp://u:secret@c")}): {
-			"inner mistake", `peer 2: the URL "b:8080" is not`, "peer 3",
-		},
-		witness.New(invalid{}, witness.Config{Peers: witness.Static()}):                       {"at least one URL"},
-		witness.New(invalid{}, witness.Config{Peers: witness.DNS("peers:80", nil)}):           {"DNS: the URL"},
-		witness.New(invalid{}, witness.Config{Peers: witness.DNS("http://_a._tcp.b:1", nil)}): {"must have no port"},
+		{Peers: witness.Static("http://a", "b:8080", "ftp://u:secret@c"), SettleAfter: 30}: {`peer 2: the URL "b:8080" is not`, "peer 3", "30 * time.Second"},
+		{Peers: witness.Static()}:                       {"at least one URL"},
+		{Peers: witness.DNS("peers:80", nil)}:           {"DNS: the URL"},
+		{Peers: witness.DNS("http://_a._tcp.b:1", nil)}: {"must have no port"},
 	} {
-		err := w.Validate()
+		_, err := witness.NewFleet(healthtest.New(t), *cfg)
 		for _, want := range wants {
 			assert.ErrorContains(t, err, want)
 		}
@@ -269,18 +269,105 @@ func TestValidateListsEveryMistake(t *testing.T) {
 	}
 }
 
-func TestOverlappingCallsGetPastAStuckInnerOne(t *testing.T) {
+func TestTheChecksMaxCallsGetsPastAStuckInnerCall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var stuck atomic.Bool
-		cfg := config(nil)
-		cfg.MaxCalls = 2
-		w := witness.New(health.CheckerFunc(func(context.Context) error {
+		reg := healthtest.New(t)
+		w := newGuarded(t, reg, health.CheckerFunc(func(context.Context) error {
 			if !stuck.Swap(true) {
 				<-t.Context().Done()
 			}
 			return nil
-		}), cfg)
-		assert.ErrorIs(t, attempt(w), health.ErrTimeout)
-		assert.NotErrorIs(t, attempt(w), health.ErrTimeout)
+		}), config(map[string]network{"a": says("a", "pass", 0, true)}))
+		require.NoError(t, reg.Register(health.Check{Name: "etcd", Checker: w, MaxCalls: 3}))
+		elapse(2 * time.Second)
+		assert.ErrorIs(t, reg.Err(0), health.ErrTimeout)
+		elapse(time.Second)
+		assert.True(t, reg.IsReady())
 	})
+}
+
+func TestASharedOutageIsExcusedAndAnExcusedFailureVotesAsOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t, 3, witness.Config{})
+		f.replicas[0].etcd.Fail(errDown)
+		for _, r := range f.replicas[1:] {
+			r.etcd.Fail(health.Excused(errDown))
+		}
+		elapse(10 * time.Minute)
+		assert.Zero(t, unready(f.replicas))
+		res, _ := f.replicas[0].reg.Result("etcd")
+		assert.Equal(t, "shared outage", res.Reason)
+		assert.True(t, health.IsExcused(res.Err) && !res.Up() && time.Since(res.LastPass) >= 10*time.Minute && res.Failures > 100, "%+v", res)
+
+		f.replicas[0].etcd.Pass()
+		f.replicas[1].etcd.Pass()
+		elapse(10 * time.Minute)
+		assert.Zero(t, unready(f.replicas), "what is excused takes nobody out, even if it is ours alone")
+	})
+}
+
+func TestASharedOutageThatHangsRemovesNobodyThroughShortPauses(t *testing.T) {
+	for _, between := range []time.Duration{400 * time.Millisecond, 1500 * time.Millisecond, 1990 * time.Millisecond} {
+		synctest.Test(t, func(t *testing.T) {
+			f := newFleet(t, 3, witness.Config{})
+			each := func(do func(*replica)) {
+				for _, r := range f.replicas {
+					do(r)
+				}
+			}
+			each(func(r *replica) { r.etcd.Hang() })
+			for range 300 {
+				each(func(r *replica) { r.reg.Pause() })
+				elapse(time.Second)
+				each(func(r *replica) { r.reg.Resume() })
+				elapse(between)
+				require.Zero(t, unready(f.replicas), between)
+			}
+			assert.ErrorIs(t, f.replicas[0].err(), witness.ErrSharedOutage)
+		})
+	}
+}
+
+func TestAPanicInTheClientIsAFailedAttemptWithItsStackInTheLog(t *testing.T) {
+	for _, inOutage := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			var inner healthtest.Fake
+			var broken atomic.Bool
+			var logged strings.Builder
+			reg := healthtest.NewWith(t, health.Config{Logger: slog.New(slog.NewTextHandler(&logged, nil))})
+			w := newGuarded(t, reg, &inner, config(map[string]network{"a": func(req *http.Request) (*http.Response, error) {
+				if broken.Load() {
+					panic("in a transport")
+				}
+				return says("a", "fail", 0, true)(req)
+			}}))
+			require.NoError(t, reg.Register(health.Check{Name: "etcd", Checker: w, RetryInterval: 5 * time.Second}))
+			elapse(time.Second)
+			if broken.Store(true); inOutage {
+				inner.Fail(errDown)
+			}
+			elapse(time.Minute)
+			assert.ErrorIs(t, reg.Err(0), health.ErrPanic)
+			reg.Close()
+			assert.Regexp(t, "health checker panicked.*witness_test.go", logged.String())
+		})
+	}
+}
+
+func TestRetryAfterSparesTheDependencyAndDelaysNoFinding(t *testing.T) {
+	for _, heals := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newFleet(t, 3, witness.Config{}).replicas[0]
+			r.etcd.Fail(health.RetryAfter(errDown, 5*time.Minute))
+			elapse(20 * time.Second)
+			require.ErrorIs(t, r.err(), witness.ErrCutOff)
+			if heals {
+				r.etcd.Pass()
+			}
+			elapse(2 * time.Minute)
+			assert.Equal(t, heals, r.reg.IsReady())
+			assert.True(t, heals || r.etcd.Calls() == 3, "a pass, the failure, and the end of the window")
+		})
+	}
 }

@@ -7,11 +7,14 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/health/health/internal/usercode"
+	"github.com/health/health/internal/outcome"
 )
 
 // Default is a registry's default timeout, and stands in for a missing deadline.
 const Default = 3 * time.Second
+
+// ErrLate stands in for a result that did not come before its context ended.
+var ErrLate = fmt.Errorf("%w (%w)", outcome.ErrTimeout, context.DeadlineExceeded)
 
 // Left returns the time until ctx's deadline.
 func Left(ctx context.Context) time.Duration {
@@ -32,12 +35,32 @@ func Early(ctx context.Context) (context.Context, context.CancelFunc) {
 // Blame returns why an operation failed with err. If ctx has ended, err is only
 // a symptom, such as a closed connection.
 func Blame(ctx context.Context, err error) error {
-	switch cause := usercode.Ended(ctx); {
+	switch cause := Ended(ctx); {
 	case cause == nil:
 		return err
 	case errors.Is(cause, context.DeadlineExceeded):
-		return fmt.Errorf("%w (%w)", usercode.ErrTimeout, cause)
+		return fmt.Errorf("%w (%w)", outcome.ErrTimeout, cause)
 	default:
 		return cause
 	}
+}
+
+// Late returns [ErrLate] if ctx has ended, and otherwise nil.
+func Late(ctx context.Context) error {
+	if Ended(ctx) != nil {
+		return ErrLate
+	}
+	return nil
+}
+
+// Ended is like ctx.Err, but goes by the clock too: after the process was
+// frozen, a context's timer may not have fired yet.
+func Ended(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= 0 {
+		return context.DeadlineExceeded
+	}
+	return nil
 }

@@ -4,6 +4,7 @@ package envvalue
 
 import (
 	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 	"time"
@@ -60,10 +61,21 @@ const durationForms = `such as 30s, 1m30s, 30 (seconds) or "2 min"`
 
 // Duration reads a duration of zero or more: a number of seconds, or one or more
 // numbers with their units, as in "1m30s" and "1 minute and 30 seconds".
-func Duration(s string) (time.Duration, error) {
-	d, err := time.ParseDuration(goSyntax(strings.TrimPrefix(s, "+")))
-	if err != nil {
-		return 0, errors.New("want a duration of zero or more, " + durationForms)
+func Duration(s string) (time.Duration, error) { return duration(s, 0, "of zero or more") }
+
+// PositiveDuration is like Duration, but refuses zero.
+func PositiveDuration(s string) (time.Duration, error) { return duration(s, 1, "above zero") }
+
+func duration(s string, least time.Duration, want string) (time.Duration, error) {
+	s = strings.TrimPrefix(s, "+")
+	d, err := time.ParseDuration(goSyntax(s))
+	switch {
+	case err != nil || d < least:
+		return 0, fmt.Errorf("want a duration %s, %s", want, durationForms)
+	case d >= 1000*time.Second && !strings.ContainsFunc(s, unicode.IsLetter):
+		return 0, fmt.Errorf("a number from 1000 up needs a unit: write %.20sms for %v, or %.20ss for %v", s, d/1000, s, d)
+	case d > 0 && d < time.Millisecond:
+		return 0, errors.New("want a duration of at least 1ms, " + durationForms)
 	}
 	return d, nil
 }
@@ -90,15 +102,6 @@ func goSyntax(s string) (out string) {
 func cutWhile(s string, keep func(rune) bool) (head, tail string) {
 	tail = strings.TrimLeftFunc(s, keep)
 	return s[:len(s)-len(tail)], tail
-}
-
-// PositiveDuration is like Duration, but refuses zero.
-func PositiveDuration(s string) (time.Duration, error) {
-	d, err := Duration(s)
-	if err != nil || d == 0 {
-		return 0, errors.New("want a duration above zero, " + durationForms)
-	}
-	return d, nil
 }
 
 func goUnit(word string) string {

@@ -54,9 +54,3 @@ func TestCounts(t *testing.T) {
 		assert.Error(t, err, s)
 	}
 }
-
-func TestAUsersOwnPortIsNotFromKubernetes(t *testing.T) {
-	assert.False(t, envvalue.FromKubernetes("HEALTH_PORT", "8080"))
-	assert.False(t, envvalue.FromKubernetes("HEALTH_PORT_GRACE", "5"))
-	assert.True(t, envvalue.FromKubernetes("HEALTH_PORT", "tcp://127.0.0.1:8080"))
-}

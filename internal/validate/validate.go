@@ -2,9 +2,11 @@
 package validate
 
 import (
+	"fmt"
 	"reflect"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // IsNil reports whether v is nil, or holds a nil pointer or function.
@@ -19,6 +21,26 @@ func Of(v any) error {
 		return v.Validate()
 	}
 	return nil
+}
+
+// Duration refuses one that is negative, or so short that its unit was forgotten.
+func Duration(field string, d time.Duration) error {
+	switch {
+	case d < 0:
+		return fmt.Errorf("%s is negative: %v", field, d)
+	case d > 0 && d < time.Millisecond:
+		return fmt.Errorf("%s is %v, since a bare number in Go is nanoseconds: write %d * time.Second or %[3]d * time.Millisecond", field, d, int64(d))
+	}
+	return nil
+}
+
+// Wait is Duration for a wait that may be left out. Zero stands for its default, so
+// time.Nanosecond is how to say that.
+func Wait(field string, d time.Duration) error {
+	if d == time.Nanosecond {
+		return nil
+	}
+	return Duration(field, d)
 }
 
 // Port reports whether s is a number from 1 to 65535.

@@ -4,85 +4,81 @@
 package wakeup
 
 import (
-	"container/heap"
+	"cmp"
 	"math"
-	"math/rand/v2"
+	"slices"
 	"time"
 )
 
+// Never is the end of time.
+const Never = time.Duration(math.MaxInt64)
+
 // A Slot is one thing's place in a [Queue]. The zero value is in none.
-type Slot struct {
-	place int // counted from 1
+type Slot[T any] struct {
+	Value      T
+	bucket     *bucket[T]
+	prev, next *Slot[T]
 }
 
-// A Queue holds values, each with the time at which it is due. The zero value is empty.
+// A bucket is the ring of slots that are due at one time. Jitter makes many share
+// one, so there are few buckets.
+type bucket[T any] struct {
+	at   time.Duration
+	ring Slot[T]
+}
+
+// A Queue holds slots, each with the time at which it is due. The zero value is empty.
 type Queue[T any] struct {
-	items items[T]
+	buckets []*bucket[T] // earliest first
 }
 
-// Set makes the value that owns the slot due at a time, in place of any earlier time.
-func (q *Queue[T]) Set(slot *Slot, value T, at time.Duration) {
-	if slot.place == 0 {
-		q.items = append(q.items, item[T]{slot: slot, value: value})
-		slot.place = len(q.items)
+// Set makes a slot due at a time, in place of any earlier time. [Never] takes it out.
+func (q *Queue[T]) Set(s *Slot[T], at time.Duration) {
+	if b := s.bucket; b != nil {
+		s.prev.next, s.next.prev = s.next, s.prev
+		s.bucket, s.prev, s.next = nil, nil, nil
+		if empty := b.ring.next == &b.ring; empty && b == q.buckets[0] {
+			q.buckets = q.buckets[1:]
+		} else if empty {
+			i, _ := q.find(b.at)
+			q.buckets = slices.Delete(q.buckets, i, i+1)
+		}
 	}
-	q.items[slot.place-1].at = at
-	heap.Fix(&q.items, slot.place-1)
-}
-
-// Remove takes the slot's value out, if it is in.
-func (q *Queue[T]) Remove(slot *Slot) {
-	if slot.place != 0 {
-		heap.Remove(&q.items, slot.place-1)
+	if at == Never {
+		return
 	}
-}
-
-// First returns the value that is due first, with its time.
-func (q *Queue[T]) First() (value T, at time.Duration, ok bool) {
-	if len(q.items) == 0 {
-		return value, 0, false
+	i, found := q.find(at)
+	if !found {
+		b := &bucket[T]{at: at}
+		b.ring.prev, b.ring.next = &b.ring, &b.ring
+		q.buckets = slices.Insert(q.buckets, i, b)
 	}
-	return q.items[0].value, q.items[0].at, true
+	b := q.buckets[i]
+	s.bucket, s.prev, s.next = b, b.ring.prev, &b.ring
+	s.prev.next, s.next.prev = s, s
 }
 
-// After returns t + d, or the end of time if that would overflow.
-func After(t, d time.Duration) time.Duration { return t + min(d, math.MaxInt64-max(t, 0)) }
+func (q *Queue[T]) find(at time.Duration) (i int, found bool) {
+	return slices.BinarySearchFunc(q.buckets, at, func(b *bucket[T], at time.Duration) int { return cmp.Compare(b.at, at) })
+}
 
-// Next returns the first time after t that is a whole number of steps. Waking the
-// process costs more than most work does, and such times share a wake-up.
-func Next(t, step time.Duration) time.Duration { return After(t.Truncate(step), step) }
+// First returns the value that is due first, with its time, which is [Never] if
+// there is none.
+func (q *Queue[T]) First() (value T, at time.Duration) {
+	if len(q.buckets) == 0 {
+		return value, Never
+	}
+	return q.buckets[0].ring.next.Value, q.buckets[0].at
+}
 
-// Jitter returns the end of a pause that begins now, made up to a tenth shorter
-// but never longer. It is one of eight times in that tenth that others share.
-func Jitter(now, pause time.Duration) time.Duration {
-	const choices = 8
+// After returns t + d, or [Never] if that would overflow.
+func After(t, d time.Duration) time.Duration { return t + min(d, Never-max(t, 0)) }
+
+// Jitter returns the end of a pause that begins at t, made up to a tenth shorter
+// but never longer. luck picks one of four times in that tenth, which others
+// share: waking the process costs more than most work does.
+func Jitter(t, pause time.Duration, luck uint32) time.Duration {
+	const choices = 4
 	step := pause / 10 / choices
-	return After(now, pause).Truncate(step) - step*rand.N[time.Duration](choices)
-}
-
-type item[T any] struct {
-	at    time.Duration
-	slot  *Slot
-	value T
-}
-
-// items is a heap.Interface that keeps each slot up to date.
-type items[T any] []item[T]
-
-func (h *items[T]) Len() int           { return len(*h) }
-func (h *items[T]) Less(i, j int) bool { return (*h)[i].at < (*h)[j].at }
-func (h *items[T]) Push(any)           { panic("wakeup: Set appends by itself") }
-
-func (h *items[T]) Swap(i, j int) {
-	s := *h
-	s[i], s[j] = s[j], s[i]
-	s[i].slot.place, s[j].slot.place = i+1, j+1
-}
-
-func (h *items[T]) Pop() any {
-	last := len(*h) - 1
-	(*h)[last].slot.place = 0
-	(*h)[last] = item[T]{}
-	*h = (*h)[:last]
-	return nil
+	return After(t, pause).Truncate(step) - step*time.Duration(luck%choices)
 }

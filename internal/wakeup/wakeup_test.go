@@ -16,16 +16,18 @@ import (
 
 func TestFirstIsAlwaysTheEarliest(t *testing.T) {
 	rng, q := rand.New(rand.NewPCG(1, 1)), new(wakeup.Queue[int])
-	slots, due := make([]wakeup.Slot, 20), map[int]time.Duration{}
+	slots, due := make([]wakeup.Slot[int], 20), map[int]time.Duration{}
 	for range 5000 {
 		if i := rng.IntN(len(slots)); rng.IntN(2) == 0 {
-			due[i] = time.Duration(rng.IntN(100))
-			q.Set(&slots[i], i, due[i])
+			due[i] = time.Duration(rng.IntN(30))
+			slots[i].Value = i
+			q.Set(&slots[i], due[i])
 		} else {
 			delete(due, i)
-			q.Remove(&slots[i])
+			q.Set(&slots[i], wakeup.Never)
 		}
-		first, at, ok := q.First()
+		first, at := q.First()
+		ok := at != wakeup.Never
 		require.Equal(t, len(due) > 0, ok)
 		if ok {
 			require.Equal(t, due[first], at)
@@ -40,7 +42,7 @@ func TestJitterShortensByATenthAtMostAndSharesWakeUps(t *testing.T) {
 		ends := map[time.Duration]bool{}
 		for range 2000 {
 			now := time.Duration(rng.Int64N(int64(pause)))
-			end := wakeup.Jitter(now, pause)
+			end := wakeup.Jitter(now, pause, rng.Uint32())
 			require.LessOrEqual(t, end-now, pause)
 			require.GreaterOrEqual(t, end-now, pause-pause/10)
 			ends[end] = true
@@ -51,5 +53,5 @@ func TestJitterShortensByATenthAtMostAndSharesWakeUps(t *testing.T) {
 
 func TestTheLongestPauseDoesNotOverflow(t *testing.T) {
 	assert.EqualValues(t, math.MaxInt64, wakeup.After(time.Hour, math.MaxInt64))
-	assert.Greater(t, wakeup.Jitter(time.Hour, math.MaxInt64), 100*365*24*time.Hour)
+	assert.Greater(t, wakeup.Jitter(time.Hour, math.MaxInt64, 7), 100*365*24*time.Hour)
 }

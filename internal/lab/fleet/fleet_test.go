@@ -56,7 +56,10 @@ func startFleet(t *testing.T, endpoints []string, n int) *fleet {
 func (f *fleet) add() *replica {
 	t := f.t
 	r := &replica{etcd: lab.LinkFor(t, f.endpoints...), peers: map[*replica]lab.Link{}}
-	w := witness.New(kvstore.New(lab.Dial(t, r.etcd.Addrs()...), kvstore.Config{}), witness.Config{
+	etcd := kvstore.New(lab.Dial(t, r.etcd.Addrs()...), kvstore.Config{})
+	r.reg = health.New(health.Config{Env: map[string]string{}, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)).With("replica", len(f.replicas))})
+	t.Cleanup(r.reg.Close)
+	w, err := witness.NewFleet(r.reg, witness.Config{
 		Peers: witness.PeersFunc(func(context.Context) (urls []string, _ error) {
 			f.mu.Lock()
 			defer f.mu.Unlock()
@@ -66,11 +69,10 @@ func (f *fleet) add() *replica {
 			return urls, nil
 		}),
 	})
+	require.NoError(t, err)
 	r.server = httptest.NewServer(w)
 	t.Cleanup(r.server.Close)
-	r.reg = health.New(health.Config{Env: map[string]string{}, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)).With("replica", len(f.replicas))})
-	t.Cleanup(r.reg.Close)
-	require.NoError(t, r.reg.Register(health.Check{Name: "etcd", Checker: w, Grace: fleetGrace, Interval: time.Second}))
+	require.NoError(t, r.reg.Register(health.Check{Name: "etcd", Checker: w.Guard("etcd", etcd), Grace: fleetGrace, Interval: time.Second}))
 
 	f.mu.Lock()
 	defer f.mu.Unlock()

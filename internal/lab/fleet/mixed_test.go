@@ -19,16 +19,16 @@ import (
 	"github.com/health/health/witness"
 )
 
-// firstRelease has version 1 of the reply, and no Fleet.
-const firstRelease = "a39cde9"
+// lastRelease has version 1 of the reply.
+const lastRelease = "bfb93c1"
 
 // buildReleased returns the program in testdata, built on that release's library.
 func buildReleased(t *testing.T) string {
-	archive := exec.Command(lab.Need(t, "git", "apt-get install git"), "archive", firstRelease)
+	archive := exec.Command(lab.Need(t, "git", "apt-get install git"), "archive", lastRelease)
 	archive.Dir = "../../.."
 	source, err := archive.Output()
 	if err != nil {
-		lab.Missing(t, "commit "+firstRelease, "clone the repository with its history")
+		lab.Missing(t, "commit "+lastRelease, "clone the repository with its history")
 	}
 	dir := t.TempDir()
 	require.NoError(t, os.CopyFS(filepath.Join(dir, "released"), os.DirFS("testdata/released")))

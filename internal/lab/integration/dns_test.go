@@ -94,13 +94,16 @@ func TestPeersAreAskedWhileDNSIsDown(t *testing.T) {
 	t.Parallel()
 	var down atomic.Bool
 	var theirs, ours healthtest.Fake
-	peer := witness.New(&theirs, witness.Config{Peers: witness.PeersFunc(func(context.Context) ([]string, error) { return nil, nil })})
-	server := httptest.NewServer(peer)
+	theirFleet, err := witness.NewFleet(healthtest.New(t), witness.Config{Peers: witness.PeersFunc(func(context.Context) ([]string, error) { return nil, nil })})
+	require.NoError(t, err)
+	peer, server := theirFleet.Guard("etcd", &theirs), httptest.NewServer(theirFleet)
 	defer server.Close()
-	w := witness.New(&ours, witness.Config{Peers: witness.DNS("http://_http._tcp.peers.test./", serveDNS(t, &down, map[string][]dns.ResourceBody{
+	fleet, err := witness.NewFleet(healthtest.New(t), witness.Config{Peers: witness.DNS("http://_http._tcp.peers.test./", serveDNS(t, &down, map[string][]dns.ResourceBody{
 		"_http._tcp.peers.test.": {srv("a.test.", server.Listener.Addr().(*net.TCPAddr).Port)},
 		"a.test.":                {ipv4(1)},
 	}))})
+	require.NoError(t, err)
+	w := fleet.Guard("etcd", &ours)
 	awaitResult(t, w, nil)
 
 	down.Store(true)

@@ -28,7 +28,7 @@ func pages(t *testing.T) []string {
 	docs, err := filepath.Glob(root + "/docs/*.md")
 	require.NoError(t, err)
 	require.NotEmpty(t, docs)
-	return append(docs, root+"/README.md", root+"/CONTRIBUTING.md")
+	return append(docs, root+"/README.md", root+"/CONTRIBUTING.md", root+"/CHANGELOG.md")
 }
 
 // block returns the one block of code on a page that begins with the given text.

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/health/health"
 	"github.com/health/health/drain"
 	"github.com/health/health/healthtest"
 	"github.com/health/health/internal/lab"
@@ -86,9 +87,8 @@ func (w way) start(t *testing.T) (_ *replica, exit func()) {
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = l.Close() })
 	r := &replica{addr: l.Addr().String()}
-	r.drainer, err = drain.New(healthtest.New(t), drain.Config{
-		Delay: time.Second, Quiet: 500 * time.Millisecond, Timeout: lab.Patience, Logger: slog.New(slog.NewTextHandler(&r.log, nil)),
-	})
+	reg := healthtest.NewWith(t, health.Config{Logger: slog.New(slog.NewTextHandler(&r.log, nil))})
+	r.drainer, err = drain.New(reg, drain.Config{Delay: time.Second, Quiet: 500 * time.Millisecond, Timeout: lab.Patience})
 	require.NoError(t, err)
 	exited, exit := context.WithCancel(context.Background())
 	t.Cleanup(exit)

@@ -1,4 +1,4 @@
-// This replica is built from the first release's source. Its arguments are its
+// This replica is built from the last release's source. Its arguments are its
 // address and the URLs of its peers.
 package main
 
@@ -15,9 +15,12 @@ import (
 func main() {
 	var etcd health.Gate
 	etcd.Open()
-	w := witness.New(&etcd, witness.Config{Name: "app", Peers: witness.Static(os.Args[2:]...), SettleAfter: time.Hour})
 	reg := health.New(health.Config{ShowErrors: func(*http.Request) bool { return true }})
-	if err := reg.Register(health.Check{Name: "etcd", Checker: w, Interval: 100 * time.Millisecond}); err != nil {
+	w, err := witness.NewFleet(reg, witness.Config{Name: "app", Peers: witness.Static(os.Args[2:]...), SettleAfter: time.Hour})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := reg.Register(health.Check{Name: "etcd", Checker: w.Guard("etcd", &etcd), Interval: 100 * time.Millisecond}); err != nil {
 		log.Fatal(err)
 	}
 	reg.Start()

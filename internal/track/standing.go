@@ -1,0 +1,137 @@
+package track
+
+import (
+	"time"
+
+	"github.com/health/health/internal/counted"
+	"github.com/health/health/internal/outcome"
+)
+
+// A State is what a check's results add up to.
+type State uint8
+
+// The states.
+const (
+	Untried     State = iota // no result counts
+	OnProbation              // failing inside a window that only liveness grants
+	Passing
+	Degraded  // it works, with a warning
+	Excused   // it does not work, but that must not take the replica out
+	Tolerated // failing inside the grace window
+	Failed
+	Dead // failed, and the application has said that it is not live
+)
+
+// Serves reports whether the state allows traffic.
+func (s State) Serves() bool { return Passing <= s && s <= Tolerated }
+
+// Fails reports whether the state is past all tolerance.
+func (s State) Fails() bool { return s >= Failed }
+
+// InWindow reports whether a grace window is open.
+func (s State) InWindow() bool { return s == OnProbation || s == Tolerated }
+
+// InOutage reports whether a failure has been seen, and not yet made good.
+func (s State) InOutage() bool { return s.InWindow() || s.Fails() }
+
+// A View is the part of a check whose changes others are told of.
+type View struct {
+	State    State
+	Reason   string // of Err
+	Owed     bool   // a pass is outstanding: the first, or on Startup the first since Resume
+	Unproven bool   // it is back from Off, has had no result since, and holds nothing back
+}
+
+// A standing is the state, with what decides the next one. Its times are counted.
+type standing struct {
+	View
+	Err          error         // the latest failure of the present outage, or the warning
+	Earned       bool          // there has been a pass, which earns the grace window
+	Streak       int           // passes in a row that have not yet ended the outage
+	opened       time.Duration // the window
+	waitingSince time.Duration // for the pass that would let it serve
+	offSince     time.Duration
+	judgedFrom   time.Duration // what came before does not count against liveness
+}
+
+// GraceLeft returns the time to the end of the open window; negative if that is past.
+func (c *Check) GraceLeft(now counted.Moment) time.Duration {
+	return c.Grace - (now.Counted - c.opened)
+}
+
+// Since returns how much of the time from a counted instant to now may count
+// against the check.
+func (c *Check) Since(t time.Duration, now counted.Moment) time.Duration {
+	if c.Liveness {
+		t = max(t, c.judgedFrom)
+	}
+	return now.Counted - t
+}
+
+// record adds the result of an attempt that began and ended at those times.
+func (s *standing) record(p *Policy, got *outcome.Reading, began, now time.Duration) {
+	s.Unproven = false
+	if got.Outcome.Fails() {
+		served := s.State.Serves()
+		if s.State, s.Streak = s.fail(p, got.Outcome, began, now), 0; served && !s.Owed {
+			s.waitingSince = now
+		}
+	} else {
+		s.Owed = false
+		if s.Earned && !p.Gate && (s.State.InOutage() || s.State == Untried) && s.Streak+1 < p.SuccessThreshold {
+			s.Streak++
+			return // the outage goes on, and its cause stays on show
+		}
+		s.State, s.Streak, s.Earned = afterPass[got.Outcome], 0, true
+	}
+	s.Err, s.Reason = got.Err, got.Reason
+}
+
+var afterPass = [...]State{outcome.Passed: Passing, outcome.Degraded: Degraded, outcome.Excused: Excused}
+
+// fail returns the state after a failure, and opens a window if that has one.
+func (s *standing) fail(p *Policy, o outcome.Outcome, began, now time.Duration) State {
+	switch {
+	case o == outcome.Ended || s.State == Dead:
+		return Dead
+	case o == outcome.Fatal, s.State == Failed, p.Grace == 0, !s.Earned && !p.Liveness:
+		return Failed
+	case s.State == Untried:
+		s.opened = now
+		return OnProbation
+	case !s.State.InWindow():
+		s.opened = now
+		return Tolerated
+	case began-s.opened < p.Grace:
+		// Only an attempt begun after the window proves that the outage outlasted
+		// it. One that merely ended late is old evidence.
+		return s.State
+	case p.Liveness && s.judgedFrom > s.opened && began-s.judgedFrom < p.Grace:
+		// Readiness has had its window. Liveness is owed a whole one from when it
+		// began to be judged.
+		s.opened = s.judgedFrom
+		return OnProbation
+	default:
+		return Failed
+	}
+}
+
+// forget drops an outage that was seen before liveness was judged. Readiness
+// gains nothing by that: a window that it has still ends when it would have, and
+// it owes its passes in a row.
+func (s *standing) forget(now time.Duration) {
+	if s.State != Tolerated {
+		s.State, s.Err, s.Reason, s.waitingSince = Untried, nil, "", now
+	}
+}
+
+// startAgain makes a Startup check owe another pass.
+func (s *standing) startAgain(p *Policy, now time.Duration) {
+	if !p.Startup || s.Owed {
+		return
+	}
+	if p.onlyStartup() { // its one result is void
+		s.View, s.Err, s.Earned = View{}, nil, false
+	}
+	s.Owed, s.waitingSince = true, now
+}
