@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -19,14 +20,33 @@ func impatient(ctx context.Context) (context.Context, context.CancelFunc) {
 	return context.WithTimeout(ctx, left-left/6)
 }
 
-// incurable returns the result for a fault that no restart can cure: a warning
+// incurable returns the result for a fault that no restart can cure: it is excused
 // where a failure would bring one about.
 func incurable(ctx context.Context, err error) error {
 	reg, check := health.FromContext(ctx)
 	if reg == nil || check.Probes&health.Liveness == 0 || check.Probes&health.Startup != 0 && !reg.IsStarted() {
 		return err
 	}
-	return health.Degraded(err)
+	if health.IsDegraded(err) {
+		return err
+	}
+	return health.Excused(err)
+}
+
+// because returns an error with a reason.
+func because(reason, format string, args ...any) error { // any: for Errorf
+	return health.WithReason(fmt.Errorf(format, args...), reason)
+}
+
+const cannotTell = "cannot tell"
+
+// validDuration refuses one that is negative, or so short that its unit was forgotten.
+// time.Nanosecond stands for no wait, since zero is the default.
+func validDuration(field string, d time.Duration) error {
+	if d < 0 || d > time.Nanosecond && d < time.Millisecond {
+		return fmt.Errorf("%s must not be negative or under a millisecond, but is %v; write it as 30 * time.Second", field, d)
+	}
+	return nil
 }
 
 // isRefusal tells an answer that takes a person to change from an outage.

@@ -71,17 +71,15 @@ func NewCache(informer cache.SharedInformer, open WatchFunc, cfg CacheConfig) *C
 	return &Cache{informer: informer, open: open, cfg: cfg}
 }
 
-// Validate reports a missing argument, or a negative MaxLag.
+// Validate reports a missing argument, or a wrong MaxLag.
 func (c *Cache) Validate() error {
 	switch {
 	case c.informer == nil:
 		return errors.New("kube.NewCache needs an informer")
 	case c.open == nil:
 		return errors.New("kube.NewCache needs the Watch method of the informer's client")
-	case c.cfg.MaxLag < 0:
-		return fmt.Errorf("MaxLag must not be negative, but is %v", c.cfg.MaxLag)
 	}
-	return nil
+	return validDuration("MaxLag", c.cfg.MaxLag)
 }
 
 // Check reports whether the cache is current.
@@ -90,24 +88,26 @@ func (c *Cache) Check(ctx context.Context) error {
 		return err
 	}
 	if c.informer.IsStopped() {
-		return errors.New("the informer has stopped")
+		return because("informer has stopped", "the informer has stopped")
 	}
 	if !c.informer.HasSynced() {
 		return incurable(ctx, c.whyNotSynced(ctx))
 	}
 	version := c.informer.LastSyncResourceVersion()
 	if version == "" || version == "0" { // a watch from there would send every object
-		return health.Degraded(errors.New("cannot tell whether the cache is current: the informer has no resource version"))
+		return health.Degraded(because(cannotTell, "cannot tell whether the cache is current: the informer has no resource version"))
 	}
 
 	missed, err := c.firstEventAfter(ctx, version)
 	switch {
+	case errors.Is(err, health.ErrPanic):
+		return err
 	case err != nil && !isForgotten(err):
 		c.forgetLag()
 		if isRefusal(err) {
-			return incurable(ctx, fmt.Errorf("the API server refuses the watch: %w", err))
+			return incurable(ctx, because("refused", "the API server refuses the watch: %w", err))
 		}
-		return health.Degraded(fmt.Errorf("cannot tell whether the cache is current: %w", err))
+		return health.Degraded(because(cannotTell, "cannot tell whether the cache is current: %w", err))
 	case err == nil && missed == "", c.informer.LastSyncResourceVersion() != version:
 		c.forgetLag()
 		return nil
@@ -123,9 +123,9 @@ func (c *Cache) judge(l lag) error {
 		what, limit = "is at a version that the API server has forgotten", limit+longestWatch
 	}
 	if age > limit {
-		return fmt.Errorf("the watch has stalled: the informer %s, and has not moved for %v; the limit is %v", what, age.Round(time.Second), limit)
+		return because("watch has stalled", "the watch has stalled: the informer %s, and has not moved for %v; the limit is %v", what, age.Round(time.Second), limit)
 	}
-	return health.Degraded(fmt.Errorf("the informer %s; it has %v to catch up", what, limit))
+	return health.Degraded(because("cache is behind", "the informer %s; it has %v to catch up", what, limit))
 }
 
 func (c *Cache) noteLag(version, missed string) lag {
@@ -148,9 +148,9 @@ func (c *Cache) forgetLag() {
 func (c *Cache) whyNotSynced(ctx context.Context) error {
 	// The oldest version there is: the server checks the request, and has nothing to send.
 	if _, err := c.firstEventAfter(ctx, "1"); err != nil && !isForgotten(err) {
-		return fmt.Errorf("the informer has not synced: %w", err)
+		return because("not synced", "the informer has not synced: %w", err)
 	}
-	return errors.New("the informer has not synced, though the API server allows a watch; if this lasts, see that it is started, and may list")
+	return because("not synced", "the informer has not synced, though the API server allows a watch; if this lasts, see that it is started, and may list")
 }
 
 // firstEventAfter describes the first change after a version, or returns "" if

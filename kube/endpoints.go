@@ -83,8 +83,7 @@ func (cfg EndpointsConfig) validate() error {
 	expect(cfg.Port == "" || isName(cfg.Port), "Port", "the name of a Service's port", cfg.Port)
 	expect(cfg.Family == "" || cfg.Family == discoveryv1.AddressTypeIPv4 || cfg.Family == discoveryv1.AddressTypeIPv6,
 		"Family", "IPv4, IPv6 or empty", string(cfg.Family))
-	expect(cfg.MaxLag >= 0, "MaxLag", "zero or more", cfg.MaxLag.String())
-	return errors.Join(errs...)
+	return errors.Join(append(errs, validDuration("kube: EndpointsConfig.MaxLag", cfg.MaxLag))...)
 }
 
 // Run follows the slices until ctx ends, and returns the context's error. It
@@ -166,18 +165,18 @@ func (e *Endpoints) feed(pods *podList) (reconsider <-chan struct{}, err error) 
 // slices is a warning. Whether any pod is usable is for [backends.Set.Check] to say.
 func (e *Endpoints) Check(ctx context.Context) error {
 	if !e.started.Load() {
-		return incurable(ctx, fmt.Errorf("%s: Endpoints.Run has not been called", e.name()))
+		return incurable(ctx, because("not running", "%s: Endpoints.Run has not been called", e.name()))
 	}
 	err := e.cache.Check(ctx)
 	switch pods := e.current.Load(); {
-	case err != nil && !health.IsDegraded(err):
+	case err != nil && !health.IsDegraded(err), health.IsExcused(err):
 	case pods != nil && pods.mismatch != nil:
-		err = incurable(ctx, pods.mismatch)
+		err = incurable(ctx, health.WithReason(pods.mismatch, "no such port"))
 	case err != nil:
 	case pods == nil:
-		err = incurable(ctx, errors.New("the first list has not been applied yet"))
+		err = incurable(ctx, because("not synced", "the first list has not been applied yet"))
 	case pods.sliceCount == 0:
-		err = health.Degraded(errors.New("it has no EndpointSlice; see that it exists, and has a selector"))
+		err = health.Degraded(because("no endpoints", "it has no EndpointSlice; see that it exists, and has a selector"))
 	default:
 		return nil
 	}

@@ -69,7 +69,7 @@ func NewLease(lock *resourcelock.LeaseLock, cfg LeaseConfig) *Lease {
 	return &Lease{lock: lock, cfg: cfg}
 }
 
-// Validate reports an incomplete lock, or a negative Margin.
+// Validate reports an incomplete lock, or a wrong Margin.
 func (l *Lease) Validate() error {
 	switch {
 	case l.lock == nil || l.lock.Client == nil:
@@ -78,10 +78,8 @@ func (l *Lease) Validate() error {
 		return fmt.Errorf("kube.NewLease needs a lock with a namespace and a name, not %q", l.lock.Describe())
 	case l.cfg.Leading != nil && l.lock.Identity() == "":
 		return errors.New("Leading needs a lock with an Identity")
-	case l.cfg.Margin < 0:
-		return fmt.Errorf("Margin must not be negative, but is %v", l.cfg.Margin)
 	}
-	return nil
+	return validDuration("Margin", l.cfg.Margin)
 }
 
 // Check reports whether the election is in order.
@@ -92,7 +90,7 @@ func (l *Lease) Check(ctx context.Context) error {
 	leading := l.cfg.Leading != nil && l.cfg.Leading()
 	now, err := l.read(ctx)
 	if err != nil {
-		err = fmt.Errorf("cannot tell whether anybody leads: %w", err)
+		err = because(cannotTell, "cannot tell whether anybody leads: %w", err)
 		if everHeld := l.noteSilence(); everHeld && !isRefusal(err) {
 			return health.Degraded(err)
 		}
@@ -107,16 +105,16 @@ func (l *Lease) Check(ctx context.Context) error {
 	overdue := time.Since(seen.since) - seen.duration
 	switch {
 	case !seen.deposed.IsZero():
-		return warnUntil(time.Since(seen.deposed) > l.cfg.Margin, fmt.Errorf("this replica still leads, but %s", state))
+		return warnUntil(time.Since(seen.deposed) > l.cfg.Margin, because("lease is lost", "this replica still leads, but %s", state))
 	case seen.holder != "" && overdue <= 0:
 		return nil
 	case leading:
-		return warnUntil(overdue > l.cfg.Margin, fmt.Errorf("this replica still leads, but has let the lease %s run out", l.lock.Describe()))
+		return warnUntil(overdue > l.cfg.Margin, because("lease is lost", "this replica still leads, but has let the lease %s run out", l.lock.Describe()))
 	case seen.holder != "":
 		state += ", which has let it run out"
 	}
 	return incurable(ctx, warnUntil(overdue > l.cfg.Margin || !seen.everHeld,
-		fmt.Errorf("nobody leads: %s; if this lasts, see that the replicas may create and update it", state)))
+		because("nobody leads", "nobody leads: %s; if this lasts, see that the replicas may create and update it", state)))
 }
 
 func warnUntil(late bool, err error) error {

@@ -6,7 +6,7 @@ go 1.25.0
 replace github.com/health/health => ../
 
 require (
-	github.com/health/health v0.0.0-20261225160757-3c6e694a3c8a
+	github.com/health/health v0.0.0-20261229134854-76c5c2f16352
 	go.opentelemetry.io/otel v1.34.0
 	go.opentelemetry.io/otel/metric v1.34.0
 	go.opentelemetry.io/otel/trace v1.34.0

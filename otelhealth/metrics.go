@@ -18,6 +18,7 @@ import (
 const (
 	scope     = "github.com/health/health/otelhealth"
 	checkName = attribute.Key("health.check.name")
+	reasonKey = attribute.Key("health.check.reason")
 )
 
 // Register makes the provider observe reg, until the registration is undone. A
@@ -32,6 +33,8 @@ const (
 //	health.maintenance.status    on, off
 //	health.check.status          by health.check.name: pending, pass, warn, fail
 //	health.check.mode.status     likewise: enforce, observe, off
+//	health.check.up              1 while what is checked is known to work, else 0
+//	health.check.reason          1, by health.check.reason; absent while the check gives none
 //	health.check.grace.limit     s
 //	health.check.grace.left      s
 //	health.check.last_pass.time  s since 1970; absent before the first pass
@@ -51,12 +54,14 @@ func Register(reg *health.Registry, provider metric.MeterProvider, attrs ...attr
 		maintenance: b.state("health.maintenance", "Whether the replica is in maintenance.", "on", "off"),
 		status:      b.state("health.check", "The check's present status.", "pending", "pass", "warn", "fail"),
 		mode:        b.state("health.check.mode", "The mode in force.", "enforce", "observe", "off"),
-		grace:       b.seconds("health.check.grace.limit", "Length of the grace window."),
-		graceLeft:   b.seconds("health.check.grace.left", "Grace left: all of it while passing, and 0 once failed."),
-		lastPass:    b.seconds("health.check.last_pass.time", "When the check last passed, since the Unix epoch."),
-		duration:    b.seconds("health.check.duration", "How long the last attempt took."),
+		up:          b.gauge("health.check.up", "", "Whether what is checked is known to work; an excused or tolerated failure is 0."),
+		reason:      b.gauge("health.check.reason", "", "1 for the reason of the present failure or warning."),
+		grace:       b.gauge("health.check.grace.limit", "s", "Length of the grace window."),
+		graceLeft:   b.gauge("health.check.grace.left", "s", "Grace left: all of it while passing, and 0 once failed."),
+		lastPass:    b.gauge("health.check.last_pass.time", "s", "When the check last passed, since the Unix epoch."),
+		duration:    b.gauge("health.check.duration", "s", "How long the last attempt took."),
 		attempts:    b.counter("health.check.attempts", "Attempts that have ended."),
-		failures:    b.counter("health.check.failures", "Attempts that failed, tolerated or not."),
+		failures:    b.counter("health.check.failures", "Attempts that failed, even if tolerated or excused."),
 	}
 	if b.err != nil {
 		return nil, b.err
@@ -70,6 +75,7 @@ type instruments struct {
 
 	probe, group, maintenance, status, mode state
 	grace, graceLeft, lastPass, duration    metric.Float64ObservableGauge
+	up, reason                              metric.Float64ObservableGauge
 	attempts, failures                      metric.Int64ObservableCounter
 }
 
@@ -103,6 +109,14 @@ func (in *instruments) observe(_ context.Context, o metric.Observer) error {
 		show(in.status, res.Status.String(), checkName.String(res.Name))
 		show(in.mode, res.Mode.String(), checkName.String(res.Name))
 		check := metric.WithAttributes(checkName.String(res.Name))
+		var up float64
+		if res.Up() {
+			up = 1
+		}
+		o.ObserveFloat64(in.up, up, in.common, check)
+		if res.Reason != "" {
+			o.ObserveFloat64(in.reason, 1, in.common, metric.WithAttributes(checkName.String(res.Name), reasonKey.String(res.Reason)))
+		}
 		o.ObserveFloat64(in.grace, res.Grace.Seconds(), in.common, check)
 		o.ObserveFloat64(in.graceLeft, res.GraceLeft().Seconds(), in.common, check)
 		o.ObserveFloat64(in.duration, res.Duration.Seconds(), in.common, check)
@@ -132,8 +146,8 @@ func (b *builder) state(name, description string, values ...string) state {
 	return state{counter, attribute.Key(name + ".state"), values}
 }
 
-func (b *builder) seconds(name, description string) metric.Float64ObservableGauge {
-	gauge, err := b.meter.Float64ObservableGauge(name, metric.WithUnit("s"), metric.WithDescription(description))
+func (b *builder) gauge(name, unit, description string) metric.Float64ObservableGauge {
+	gauge, err := b.meter.Float64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description))
 	b.keep(gauge, err)
 	return gauge
 }

@@ -17,8 +17,8 @@ import (
 // hook.
 //
 // Its attributes are health.check.name; health.check.state, the status afterwards;
-// health.attempt.result, which is pass, degraded, fail or dropped; and for a
-// failure error.type, which is timeout, panic or _OTHER.
+// health.attempt.result, which is pass, degraded, excused, fail or dropped; and
+// for a failure, excused or not, error.type, which is timeout, panic or _OTHER.
 func Hook(provider trace.TracerProvider) health.Hook {
 	if provider == nil {
 		return nil
@@ -31,10 +31,12 @@ func Hook(provider trace.TracerProvider) health.Hook {
 			switch {
 			case a.Dropped:
 				result = "dropped"
-			case health.IsDegraded(a.Err):
+			case health.IsDegraded(a.Err) && !health.IsExcused(a.Err):
 				result = "degraded"
 			case a.Err != nil:
-				result = "fail"
+				if result = "fail"; health.IsExcused(a.Err) {
+					result = "excused"
+				}
 				span.SetStatus(codes.Error, "")
 				span.SetAttributes(attribute.String("error.type", errorType(a.Err)))
 			}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -94,7 +95,7 @@ func (c *caches) current(ctx context.Context) error {
 func (c *caches) usable(ctx context.Context) error {
 	err := checkAll(ctx, slices.DeleteFunc(c.active(), func(i *informer) bool { return i.HasSynced() && !i.refused.Load() }))
 	if (err == nil || health.IsDegraded(err)) && !c.running.Load() {
-		return errors.New("the manager is starting or stopping")
+		return health.WithReason(errors.New("the manager is starting or stopping"), "starting or stopping")
 	}
 	return err
 }
@@ -104,6 +105,7 @@ func checkAll(ctx context.Context, informers []*informer) error {
 	var wg sync.WaitGroup
 	for n, i := range informers {
 		wg.Go(func() {
+			defer recoverInto(&errs[n])
 			err := i.checker.Check(ctx)
 			i.refused.Store(apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || apierrors.IsNotFound(err))
 			if err != nil && !i.IsStopped() {
@@ -118,4 +120,12 @@ func checkAll(ctx context.Context, informers []*informer) error {
 		return err
 	}
 	return errors.Join(errs...)
+}
+
+// recoverInto makes an error of a panic on a goroutine of ours, which the registry
+// could not catch. The log gets the stack with it.
+func recoverInto(err *error) {
+	if p := recover(); p != nil {
+		*err = health.WithReason(fmt.Errorf("%w: %v\n%s", health.ErrPanic, p, debug.Stack()), "panicked")
+	}
 }

@@ -63,8 +63,10 @@ func NewManager(reg *health.Registry, restConfig *rest.Config, opts manager.Opti
 	if reg == nil {
 		return nil, errors.New("ctrlhealth: NewManager needs a registry")
 	}
-	if min(cfg.MaxReconcile, cfg.MaxLag, cfg.LeaseMargin) < 0 {
-		return nil, fmt.Errorf("ctrlhealth: no limit may be negative: %+v", cfg)
+	for _, limit := range []time.Duration{cfg.MaxReconcile, cfg.MaxLag, cfg.LeaseMargin} {
+		if limit < 0 || limit > time.Nanosecond && limit < time.Millisecond {
+			return nil, fmt.Errorf("ctrlhealth: no limit may be negative or under a millisecond; write one as 30 * time.Second: %+v", cfg)
+		}
 	}
 	limit := cmp.Or(cfg.MaxReconcile, 5*time.Minute)
 	m := &Manager{

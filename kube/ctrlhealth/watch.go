@@ -35,7 +35,10 @@ func watchFunc(lw cache.Watcher) kube.WatchFunc {
 			case <-ctx.Done():
 				return
 			}
-			w, err := open(ctx, opts)
+			w, err := func() (_ watch.Interface, err error) {
+				defer recoverInto(&err)
+				return open(ctx, opts)
+			}()
 			select {
 			case result <- opened{w, err}:
 			case <-ctx.Done():

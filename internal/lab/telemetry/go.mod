@@ -8,7 +8,7 @@ replace (
 )
 
 require (
-	github.com/health/health v0.0.0-20261225160757-3c6e694a3c8a
+	github.com/health/health v0.0.0-20261229134854-76c5c2f16352
 	github.com/health/health/otelhealth v0.0.0
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.45.0

@@ -57,7 +57,7 @@ func TestOpenTelemetrysMetricsArePinned(t *testing.T) {
 		reader := metric.NewManualReader()
 		registration, err := otelhealth.Register(reg, metric.NewMeterProvider(metric.WithReader(reader)), attribute.String("a", "b"))
 		require.NoError(t, err)
-		db.Fail(errors.New("password hunter2"))
+		db.Fail(health.WithReason(errors.New("password hunter2"), "credentials refused"))
 		require.NoError(t, reg.Refresh(t.Context()))
 		require.NoError(t, reg.Override(map[string]string{"HEALTH_MAINTENANCE": "on"}))
 		time.Sleep(10 * time.Second)
@@ -79,6 +79,8 @@ updown health.check.status [1] a=b,health.check.name=db,health.check.state=fail 
 updown health.check.mode.status [1] a=b,health.check.mode.state=enforce,health.check.name=db 1
 updown health.check.mode.status [1] a=b,health.check.mode.state=observe,health.check.name=db 0
 updown health.check.mode.status [1] a=b,health.check.mode.state=off,health.check.name=db 0
+gauge health.check.up [] a=b,health.check.name=db 0
+gauge health.check.reason [] a=b,health.check.name=db,health.check.reason=credentials refused 1
 gauge health.check.grace.limit [s] a=b,health.check.name=db 30
 gauge health.check.grace.left [s] a=b,health.check.name=db 20
 gauge health.check.last_pass.time [s] a=b,health.check.name=db 9.466848e+08
@@ -121,6 +123,7 @@ func TestEachAttemptIsASpanThatEndsWithTheRegistrysJudgement(t *testing.T) {
 			took  time.Duration
 		}{
 			{func() { db.Fail(health.Degraded(secret)) }, "health.attempt.result=degraded,health.check.name=db,health.check.state=warn", codes.Unset, 0},
+			{func() { db.Fail(health.Excused(secret)) }, "error.type=_OTHER,health.attempt.result=excused,health.check.name=db,health.check.state=warn", codes.Error, 0},
 			{func() { db.Fail(secret) }, "error.type=_OTHER,health.attempt.result=fail,health.check.name=db,health.check.state=fail", codes.Error, 0},
 			{func() { db.Panic("oops") }, "error.type=panic,health.attempt.result=fail,health.check.name=db,health.check.state=fail", codes.Error, 0},
 			{db.Hang, "error.type=timeout,health.attempt.result=fail,health.check.name=db,health.check.state=fail", codes.Error, 3 * time.Second},
