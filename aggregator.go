@@ -13,7 +13,7 @@ func (r *Registry) IsReady() bool { return r.verdict().passes(Readiness) }
 // IsLive reports whether no enforced Liveness check is Fail. To err towards not
 // killing, it is true until the service has started, and from Drain or Close on;
 // and only failures after startup count. But it is false for good once a
-// [Heartbeat] is aborted, unless that happens after Drain.
+// [Heartbeat] is aborted, unless that happens after Drain, or its check is not enforced.
 func (r *Registry) IsLive() bool { return r.passes(Liveness) }
 
 // IsStarted reports whether Start has been called and every enforced Startup
@@ -134,9 +134,9 @@ func judge(p *phase, holding tally) (v verdict) {
 // publishVerdictLocked stores the verdict, and reports whether it has moved.
 func (r *Registry) publishVerdictLocked() bool {
 	before, v := r.verdict(), judge(&r.phase, r.holding)
-	r.groups.publish(before, v)
-	if v != before {
+	if r.groups.publish(before, v) || v != before {
 		r.published.Store(uint32(v))
+		r.moved.broadcast()
 	}
 	return v != before
 }

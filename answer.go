@@ -157,7 +157,7 @@ func (a *answer) appendDetail(b []byte, f *finding) []byte {
 		return put(b, "never runs")
 	case f.Err == nil, f.blocks && f.Status == Warn: // the latter: a Startup check, after Resume
 		return put(b, ErrPending.Error())
-	case f.blocks:
+	case f.blocks, f.view.State == track.Waiting:
 	case !f.GraceEnds.IsZero():
 		if f.Mode == Observe {
 			b = put(b, "only observed; ")

@@ -20,7 +20,7 @@ import (
 // A Checker tests one thing that a service needs.
 //
 // Check returns nil for a pass. ctx ends when the attempt does: at its deadline,
-// or later by any time in which the process did not run. Check should return soon
+// which moves later by any time in which the process did not run. Check should return soon
 // after; if it does not, the attempt is over all the same, and its result is
 // dropped. A panic is a failed attempt.
 //
@@ -57,8 +57,8 @@ var (
 // as a pass, and the check shows as [Warn].
 //
 // Like all marks, it leaves nil as it is, and survives wrapping. Of Degraded,
-// [Excused] and [NoGrace] the outermost wins. Joined errors count as the worst of
-// them, in the order Degraded, Excused, unmarked, NoGrace.
+// [Excused], [NotYet] and [NoGrace] the outermost wins. Joined errors, as of several %w,
+// count as the worst of them, in the order Degraded, Excused, NotYet, unmarked, NoGrace.
 func Degraded(err error) error { return outcome.As(err, outcome.Degraded) }
 
 // Excused marks err as a real failure that must not take this replica out, such
@@ -66,6 +66,17 @@ func Degraded(err error) error { return outcome.As(err, outcome.Degraded) }
 // only shows as [Warn], as if it were degraded. But the attempt is counted as a
 // failure, and whoever asks whether the dependency works hears no: see [Result.Up].
 func Excused(err error) error { return outcome.As(err, outcome.Excused) }
+
+// NotYet marks err as no fault: what is checked is still on its way, like a model
+// that is loading. The check is [Pending], whatever it was before, so it holds
+// readiness back and not liveness. No failure is counted, and the log has no warning.
+// The error wraps [ErrPending].
+func NotYet(err error) error {
+	if err == nil {
+		return nil
+	}
+	return outcome.As(fmt.Errorf("%w: %w", ErrPending, outcome.Of(err).Err), outcome.NotYet)
+}
 
 // NoGrace marks err as one that waiting cannot cure: the check fails at once,
 // whatever its grace.
@@ -81,8 +92,8 @@ func WithReason(err error, reason string) error { return outcome.WithReason(err,
 
 // RetryAfter says that after the failure err, asking again within d would do
 // harm, as when a wrong password locks an account. The next attempt waits that
-// long, up to 5m; but the end of a grace window, and Refresh, still make one.
-// A [Degraded] error is a pass, and delays nothing.
+// long, up to 5m; but the end of a grace window, Refresh, and switching the check
+// on still make one. A [Degraded] error is a pass, and delays nothing.
 //
 // The outermost d wins; among joined errors, the longest.
 func RetryAfter(err error, d time.Duration) error { return outcome.RetryAfter(err, d) }

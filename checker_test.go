@@ -166,3 +166,22 @@ func TestRetryAfterMovesNeitherBoundOfTheWindow(t *testing.T) {
 		})
 	}
 }
+
+func TestWhatIsNotThereYetIsPendingAndNoFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		model := failing(health.NotYet(health.WithReason(errDown, "loading")))
+		r := started(t, health.Check{Name: "model", Checker: model, Probes: health.Readiness | health.Liveness})
+		elapse(time.Minute)
+		assert.Equal(t, health.Liveness|health.Startup, r.verdicts())
+		assert.Equal(t, "[-]model failed: loading\nreadyz check failed\n", r.body("/readyz"))
+		assert.Equal(t, "[+]model pending: loading\nlivez check passed\n", r.body("/livez?verbose"))
+		assert.EqualError(t, r.Err(0), "model: has not passed yet: down")
+		assert.Zero(t, r.result("model").Failures)
+		model.Pass()
+		r.refresh()
+		assert.Len(t, r.log.with("INFO"), 2)
+		assert.Len(t, r.log.with(""), 2)
+		assert.Len(t, r.log.with("pending_for=1m0s"), 1)
+		assert.NoError(t, health.NotYet(nil))
+	})
+}

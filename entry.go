@@ -24,10 +24,10 @@ type entry struct {
 	source source              // the checker, if it is read in place
 	serial uint64              // in the order of registration
 
-	limit time.Duration         // that is running out, as the clock has it
-	call  *call                 // of the attempt under way
-	trace *trace                // likewise; nil without a hook
-	loops map[*Heartbeat]uint64 // that the checker reads, each with the last attempt that did
+	limit time.Duration       // that is running out, as the clock has it
+	call  *call               // of the attempt under way
+	trace *trace              // likewise; nil without a hook
+	loops map[*Heartbeat]look // that the checker reads
 
 	share             // of the verdicts
 	since   time.Time // when the status began
@@ -136,7 +136,5 @@ func (r *Registry) retireLocked(e *entry, now counted.Moment) {
 	if e.source != nil {
 		e.source.unsubscribe(e)
 	}
-	if e.page != nil {
-		e.page.Flush()
-	}
+	e.flushLog()
 }

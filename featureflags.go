@@ -132,6 +132,9 @@ func (r *Registry) carryOutLocked(p plan, env *vars.Set, now counted.Moment) {
 	old := r.env.Swap(env)
 	for _, c := range p.changes {
 		e := c.entry
+		if c.to.Mode == track.Off {
+			e.flushLog()
+		}
 		env.Changes(old, e.Name, e.Flag, e.life.Policy, c.to, func(from, to, name, value string) {
 			r.log.Add(slog.LevelInfo, "health setting changed", nil, "check", e.Name, "from", from, "to", to, "variable", name, "value", value)
 		})

@@ -151,9 +151,13 @@ func (gs *groups) count(check string, clear bool) {
 	}
 }
 
-// publish brings the groups up to date, once the verdict has gone from before to v.
-func (gs *groups) publish(before, v verdict) {
-	store := func(g *Group) { g.ready.Store(v.has(isFit) && g.clear == len(g.checks)) }
+// publish brings the groups up to date, once the verdict has gone from before to v,
+// and reports whether one has moved.
+func (gs *groups) publish(before, v verdict) (moved bool) {
+	store := func(g *Group) {
+		ready := v.has(isFit) && g.clear == len(g.checks)
+		moved = g.ready.Swap(ready) != ready || moved
+	}
 	if before.has(isFit) != v.has(isFit) {
 		for _, g := range gs.byName {
 			store(g)
@@ -163,4 +167,5 @@ func (gs *groups) publish(before, v verdict) {
 		store(g)
 	}
 	gs.stale = nil
+	return moved
 }

@@ -69,7 +69,7 @@ type Registry struct {
 	groups     groups
 	unlogged   []pendingNote // since the lock was taken
 	watch      audience
-	moved      signal // the verdict has
+	moved      signal // a verdict has, or a group
 	progress   signal // an attempt has ended, or a check has stopped running
 }
 
@@ -108,9 +108,6 @@ func (r *Registry) locked(do func(now counted.Moment)) {
 	now := r.clock.Now() // do may have paused it
 	r.endStartupLocked(now)
 	moved := r.publishVerdictLocked()
-	if moved {
-		r.moved.broadcast()
-	}
 	r.writeLogLocked()
 	r.feedWatchersLocked(moved, now)
 	r.armLocked(now)

@@ -27,7 +27,8 @@ import (
 // only beats proves nothing.
 //
 // Make it the check's Checker itself if you can. A checker that wraps it must pass
-// its context on, and the registry learns of the heartbeat only at the first call.
+// its context on, and has the last word, on an Abort too: at its next attempt,
+// or else at Drain or Close.
 type Heartbeat struct {
 	// It holds only facts, in real time. Each check that reads it works out how much
 	// of that time counts.
@@ -129,12 +130,18 @@ func (h *Heartbeat) Check(ctx context.Context) (err error) {
 	e := c.entry
 	e.reg.locked(func(counted.Moment) {
 		if e.loops == nil {
-			e.loops = map[*Heartbeat]uint64{}
+			e.loops = map[*Heartbeat]look{}
 		}
-		e.loops[h] = max(e.loops[h], c.seq)
-		err = h.read(e).Err
+		got := h.read(e)
+		e.loops[h], err = look{max(e.loops[h].seq, c.seq), got.Outcome == outcome.Fatal}, got.Err
 	})
 	return err
+}
+
+// A look is the last one that a checker has taken at a heartbeat that it wraps.
+type look struct {
+	seq      uint64 // of the attempt
+	sawAbort bool
 }
 
 // read judges the heartbeat as a check sees it, under the lock of its registry.

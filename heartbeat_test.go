@@ -262,3 +262,17 @@ func TestWhatIsDoneToOneCheckDoesNotRestartAnothersSilence(t *testing.T) {
 		assert.Equal(t, all, r.verdicts())
 	})
 }
+
+func TestAWrapperThatTakesNoHarmFromAnAbortStaysLive(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		loop := health.NewHeartbeat(time.Hour)
+		r := started(t, health.Check{Name: "loop", Probes: health.Liveness, Checker: health.CheckerFunc(func(ctx context.Context) error {
+			return health.Excused(loop.Check(ctx))
+		})})
+		loop.Abort(nil)
+		for _, step := range []func(){r.refresh, r.Drain, r.refresh, r.Close} {
+			step()
+			assert.True(t, r.IsLive())
+		}
+	})
+}

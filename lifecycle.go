@@ -80,8 +80,8 @@ func (r *Registry) endStartupLocked(now counted.Moment) {
 // when what is checked is frozen on purpose. The verdicts stay as they are, and
 // paused time uses up no grace and no heartbeat's silence. The time between
 // pauses adds up: a checker that has not answered in about twice its Timeout times
-// out. What the application itself says, through a Gate, Abort or Drain, still
-// counts. Pause does nothing a second time.
+// out. What the application itself says, through Drain or a Gate or Heartbeat that is
+// itself a check's Checker, still counts. Pause does nothing a second time.
 func (r *Registry) Pause() {
 	r.locked(func(now counted.Moment) {
 		if now.Paused || r.phase.closed {

@@ -58,6 +58,13 @@ func (r *Registry) writeLogLocked() {
 	r.unlogged = nil
 }
 
+// flushLog logs a new cause that is still waiting, of a check that stops running.
+func (e *entry) flushLog() {
+	if e.page != nil {
+		e.page.Flush()
+	}
+}
+
 // shorten replaces a huge error in the history by the start of its text.
 func (r *Registry) shorten(t *Transition, err error, start string) {
 	got := outcome.Of(err)

@@ -199,3 +199,38 @@ func TestAnErrorAcrossAFreezeEarnsOneRetryAndStaysTheCause(t *testing.T) {
 		})
 	}
 }
+
+func TestACheckersOwnTimeoutStillWorksAfterAFreeze(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		thawed := make(chan struct{})
+		r := started(t, health.Check{Name: "cache", Checker: health.CheckerFunc(func(ctx context.Context) error {
+			<-thawed
+			ctx, cancel := context.WithTimeout(ctx, 100*time.Millisecond)
+			defer cancel()
+			<-ctx.Done()
+			return health.Excused(ctx.Err())
+		})})
+		r.Freeze(time.Minute, func() { close(thawed) })
+		elapse(100 * time.Millisecond)
+		assert.True(t, r.IsReady())
+	})
+}
+
+func TestAPauseDoesNotUndoAnAttemptThatWasForced(t *testing.T) {
+	for name, force := range map[string]func(*rig){
+		"refresh":     func(r *rig) { go r.refresh(); synctest.Wait(); r.Pause() },
+		"switched on": func(r *rig) { r.override(vars{"HEALTH_DB_MODE": "off"}); r.Pause(); r.override(nil) },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			db := failing(health.RetryAfter(errDown, time.Hour))
+			r := started(t, health.Check{Name: "db", Checker: db})
+			db.Hang()
+			force(r)
+			synctest.Wait()
+			db.Pass()
+			r.Resume()
+			synctest.Wait()
+			assert.Equal(t, health.Pass, r.status("db"), name)
+		})
+	}
+}

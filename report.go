@@ -25,7 +25,7 @@ const (
 )
 
 var statusOf = [...]Status{
-	track.Untried: Pending, track.OnProbation: Pending,
+	track.Untried: Pending, track.Waiting: Pending, track.OnProbation: Pending,
 	track.Passing:  Pass,
 	track.Degraded: Warn, track.Excused: Warn, track.Tolerated: Warn,
 	track.Failed: Fail, track.Dead: Fail,
@@ -249,7 +249,7 @@ func (s *survey) add(e *entry, blocks bool, now counted.Moment) {
 
 func (f *finding) explain() error {
 	switch {
-	case f.Status == Fail:
+	case f.Status == Fail || f.view.State == track.Waiting:
 		return fmt.Errorf("%s: %w", f.Name, f.Err)
 	case f.Err != nil:
 		return fmt.Errorf("%s: %w: %w", f.Name, ErrPending, f.Err)

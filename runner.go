@@ -86,8 +86,9 @@ func (r *Registry) nextCallLocked(now counted.Moment) (c *call, busy bool) {
 // finishLocked hands in a call's result.
 func (r *Registry) finishLocked(c *call, got *outcome.Reading, now counted.Moment) {
 	e := c.entry
-	if e.life.Awaits(c.seq) { // it no longer reads the heartbeats that this call has done without
-		maps.DeleteFunc(e.loops, func(_ *Heartbeat, last uint64) bool { return last < c.seq })
+	if e.life.Awaits(c.seq) {
+		// Forget the heartbeats that the checker has done without, or whose end it takes no harm from.
+		maps.DeleteFunc(e.loops, func(_ *Heartbeat, l look) bool { return l.seq < c.seq || l.sawAbort && !got.Outcome.Fails() })
 	}
 	if got.Outcome.Fails() && r.abortLocked(e) != nil {
 		got.Outcome = outcome.Ended
@@ -100,7 +101,7 @@ func (r *Registry) finishLocked(c *call, got *outcome.Reading, now counted.Momen
 type call struct {
 	entry    *entry
 	seq      uint64
-	deadline time.Time
+	deadline time.Time // under the registry's lock
 	trace    *trace
 	values   context.Context // the hook's, or nil
 
@@ -160,8 +161,20 @@ func (c *call) Err() error {
 	return c.err
 }
 
-func (c *call) Deadline() (time.Time, bool) { return c.deadline, true }
-func (c *call) Done() <-chan struct{}       { return c.ending().Done() }
+// Deadline moves later with a freeze, as the attempt's end does. Otherwise a
+// context that is derived from the call would take its own timeout for needless.
+func (c *call) Deadline() (deadline time.Time, ok bool) {
+	life := &c.entry.life
+	c.entry.reg.locked(func(now counted.Moment) {
+		if end := now.Wall.Add(life.TimeLeft(now)); life.Awaits(c.seq) && end.After(c.deadline) {
+			c.deadline = end
+		}
+		deadline = c.deadline
+	})
+	return deadline, true
+}
+
+func (c *call) Done() <-chan struct{} { return c.ending().Done() }
 
 // AfterFunc spares each context that is derived from the call a goroutine.
 func (c *call) AfterFunc(f func()) (stop func() bool) { return context.AfterFunc(c.ending(), f) }

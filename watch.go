@@ -1,7 +1,6 @@
 package health
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"weak"
@@ -54,6 +53,14 @@ func (r *Registry) Watch(ctx context.Context) <-chan Event {
 	return w.events
 }
 
+// Changed returns a channel that is closed at the next change of a verdict, of a
+// group's, or of the life cycle. Take it before you look at them. Unlike a Watch,
+// it costs the same however many checks there are.
+func (r *Registry) Changed() (changed <-chan struct{}) {
+	r.locked(func(counted.Moment) { changed = r.moved.next() })
+	return changed
+}
+
 // WaitReady returns nil once the registry is ready. It gives up when ctx ends,
 // and on Drain and Close; its error then wraps what [Registry.Err] returns, and
 // the context's error if there is one.
@@ -73,6 +80,13 @@ func (r *Registry) WaitReady(ctx context.Context) error {
 // A signal wakes those who wait for some kind of change. The registry's lock guards it.
 type signal struct{ waiting chan struct{} }
 
+func (s *signal) next() <-chan struct{} {
+	if s.waiting == nil {
+		s.waiting = make(chan struct{})
+	}
+	return s.waiting
+}
+
 func (s *signal) broadcast() {
 	if s.waiting != nil {
 		close(s.waiting)
@@ -84,11 +98,10 @@ func (s *signal) broadcast() {
 // or else with the context's error.
 func (r *Registry) await(ctx context.Context, s *signal, doneLocked func(counted.Moment) bool) error {
 	for {
-		var changed chan struct{}
+		var changed <-chan struct{}
 		r.locked(func(now counted.Moment) {
 			if !doneLocked(now) {
-				s.waiting = cmp.Or(s.waiting, make(chan struct{}))
-				changed = s.waiting
+				changed = s.next()
 			}
 		})
 		if changed == nil {

@@ -123,3 +123,24 @@ func TestAWatcherEndsOnTheLatestStateWheneverItReads(t *testing.T) {
 		}
 	}
 }
+
+func TestChangedFollowsVerdictsGroupsAndTheLifeCycle(t *testing.T) {
+	var db, primary, trial health.Gate
+	r := newRig(t, health.Config{}, health.Check{Name: "db", Checker: &db}, health.Check{Name: "primary", Checker: &primary, GroupOnly: true},
+		health.Check{Name: "trial", Checker: &trial, Mode: health.Observe})
+	_, err := r.Group("writes", "primary")
+	require.NoError(t, err)
+	for i, step := range []struct {
+		do    func()
+		moves bool
+	}{{r.Start, true}, {trial.Open, false}, {primary.Open, true}, {db.Open, true}, {db.Open, false}, {r.Drain, true}, {r.Close, true}} {
+		changed, moved := r.Changed(), false
+		step.do()
+		select {
+		case <-changed:
+			moved = true
+		default:
+		}
+		assert.Equal(t, step.moves, moved, i)
+	}
+}

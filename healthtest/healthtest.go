@@ -18,6 +18,7 @@ package healthtest
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"testing"
 
 	"github.com/health/health"
@@ -56,7 +57,8 @@ func NewWith(t testing.TB, cfg health.Config, checks ...health.Check) *health.Re
 	defer cancel()
 	events := reg.Watch(ctx)
 	reg.Start()
-	for _, c := range checks {
+	// Twice, since the end of startup makes Liveness checks begin afresh.
+	for _, c := range slices.Concat(checks, checks) {
 		for awaitsResult(reg, c.Name) {
 			if _, open := <-events; !open {
 				return reg
@@ -68,7 +70,7 @@ func NewWith(t testing.TB, cfg health.Config, checks ...health.Check) *health.Re
 
 func awaitsResult(reg *health.Registry, name string) bool {
 	res, ok := reg.Result(name)
-	return ok && res.Mode != health.Off && res.Attempts == 0
+	return ok && res.Mode != health.Off && res.Status == health.Pending && res.Err == nil
 }
 
 type output struct{ t testing.TB }

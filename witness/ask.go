@@ -33,12 +33,13 @@ func (f *Fleet) investigate(ctx context.Context, o *outage) (_ finding, crash er
 		}
 		return size > 0
 	}, func() {
+		disturbed := budget.Disturbed(ctx)
 		limited, cancel := askTime(ctx)
 		defer cancel()
 		f.roster.refresh(limited)
 		sent := time.Now()
 		answers := f.askAll(limited, f.roster.sample(size))
-		if crash = crashIn(answers); crash != nil || budget.Ended(ctx) != nil {
+		if crash = crashIn(answers); crash != nil || disturbed() {
 			return // we were cancelled or frozen: the silence is not the peers'
 		}
 		f.mu.Lock()
@@ -96,11 +97,12 @@ func (f *Fleet) noteContactLocked(answers []answer) {
 func (f *Fleet) survey(ctx context.Context, warning error) error {
 	var crash error
 	f.withTurn(func(now time.Time) bool { return !now.Before(f.nextSurvey) }, func() {
+		disturbed := budget.Disturbed(ctx)
 		limited, cancel := askTime(ctx)
 		defer cancel()
 		f.roster.refresh(limited)
 		answers := f.findAnyPeer(limited)
-		if crash = crashIn(answers); crash != nil || budget.Ended(ctx) != nil {
+		if crash = crashIn(answers); crash != nil || disturbed() {
 			return
 		}
 

@@ -64,3 +64,14 @@ func Ended(ctx context.Context) error {
 	}
 	return nil
 }
+
+// Disturbed returns a function that reports whether ctx has ended since, or the
+// process has been frozen, which a registry shows by moving the deadline. Silence in
+// such a time says nothing about whoever was asked.
+func Disturbed(ctx context.Context) func() bool {
+	before, _ := ctx.Deadline()
+	return func() bool {
+		deadline, _ := ctx.Deadline()
+		return deadline.After(before) || Ended(ctx) != nil
+	}
+}

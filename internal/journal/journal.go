@@ -29,6 +29,7 @@ var entries = [...]struct {
 	msg, trouble string
 }{
 	track.Untried:     {slog.LevelInfo, "health check must pass again", ""},
+	track.Waiting:     {slog.LevelInfo, "health check pending", "pending_for"},
 	track.OnProbation: {slog.LevelWarn, "health check failing, within grace", outage},
 	track.Passing:     {slog.LevelInfo, "health check passing", ""},
 	track.Degraded:    {slog.LevelWarn, "health check degraded", "degraded_for"},

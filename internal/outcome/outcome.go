@@ -25,6 +25,7 @@ const (
 	Passed   Outcome = iota + 1
 	Degraded         // it works, with a warning
 	Excused          // it does not work, but that must not take the replica out
+	NotYet           // it does not work yet, and that is no fault
 	Failed           // may be tolerated for a while
 	Fatal            // may not be tolerated
 	Ended            // the application has said that it is not live

@@ -62,8 +62,9 @@ func (c *Check) undecided() bool {
 	return c.State.InWindow() && c.began-c.opened < c.Grace
 }
 
-// hurry makes the next attempt due. One that is under way sets the time anew when it ends.
-func (c *Check) hurry(now counted.Moment) { c.due = now.Real }
+// hurry makes the next attempt due, whatever the checker has asked.
+// One that is under way sets the time anew when it ends.
+func (c *Check) hurry(now counted.Moment) { c.due, c.notBefore = now.Real, 0 }
 
 // advance begins an attempt if one is due, and gives it its call if there is room.
 func (c *Check) advance(change *Change, now counted.Moment) {
@@ -136,9 +137,8 @@ func (c *Check) conclude(change *Change, got *outcome.Reading, luck uint32, now 
 	c.LastRun, c.Duration = now.Wall, now.Real-a.beganReal
 	if got.Outcome.Works() {
 		c.LastPass, a.notBefore = now.Wall, now.Real
-	} else {
+	} else if a.notBefore = now.Real + got.RetryAfter; got.Outcome != outcome.NotYet {
 		c.Failures++
-		a.notBefore = now.Real + got.RetryAfter
 	}
 	a.phase, a.silence, a.ended, a.Judged = resting, silence{}, now.Real, a.Seq
 	if a.due = c.restUntil(luck, now); a.wanted > a.Seq {

@@ -13,6 +13,7 @@ type State uint8
 // The states.
 const (
 	Untried     State = iota // no result counts
+	Waiting                  // it does not work yet, and says that that is no fault
 	OnProbation              // failing inside a window that only liveness grants
 	Passing
 	Degraded  // it works, with a warning
@@ -70,15 +71,16 @@ func (c *Check) Since(t time.Duration, now counted.Moment) time.Duration {
 
 // record adds the result of an attempt that began and ended at those times.
 func (s *standing) record(p *Policy, got *outcome.Reading, began, now time.Duration) {
+	first := !s.Earned || s.Unproven // a first pass needs no streak
 	s.Unproven = false
-	if got.Outcome.Fails() {
+	if got.Outcome >= outcome.NotYet {
 		served := s.State.Serves()
 		if s.State, s.Streak = s.fail(p, got.Outcome, began, now), 0; served && !s.Owed {
 			s.waitingSince = now
 		}
 	} else {
 		s.Owed = false
-		if s.Earned && !p.Gate && (s.State.InOutage() || s.State == Untried) && s.Streak+1 < p.SuccessThreshold {
+		if !first && !p.Gate && (s.State.InOutage() || !s.State.Serves()) && s.Streak+1 < p.SuccessThreshold {
 			s.Streak++
 			return // the outage goes on, and its cause stays on show
 		}
@@ -89,14 +91,16 @@ func (s *standing) record(p *Policy, got *outcome.Reading, began, now time.Durat
 
 var afterPass = [...]State{outcome.Passed: Passing, outcome.Degraded: Degraded, outcome.Excused: Excused}
 
-// fail returns the state after a failure, and opens a window if that has one.
+// fail returns the state after a result that is no pass, and opens a window if that has one.
 func (s *standing) fail(p *Policy, o outcome.Outcome, began, now time.Duration) State {
 	switch {
 	case o == outcome.Ended || s.State == Dead:
 		return Dead
-	case o == outcome.Fatal, s.State == Failed, p.Grace == 0, !s.Earned && !p.Liveness:
+	case o == outcome.NotYet:
+		return Waiting
+	case o == outcome.Fatal, s.State == Failed, p.Grace == 0, !p.Liveness && (!s.Earned || s.State == Waiting):
 		return Failed
-	case s.State == Untried:
+	case s.State == Untried || s.State == Waiting:
 		s.opened = now
 		return OnProbation
 	case !s.State.InWindow():

@@ -15,7 +15,7 @@
 //	             v                                |                 |
 //	Untried --> Passing, Degraded, Excused --> Tolerated --> Failed, Dead
 //	   |                                                            ^
-//	   +--> OnProbation (Liveness only) ----------------------------+
+//	   +--> Waiting --> OnProbation (Liveness only) ----------------+
 //
 // Limits run out in counted time, and pauses between attempts in real time.
 package track
@@ -173,7 +173,7 @@ func (c *Check) judgeAfresh(now counted.Moment) {
 	c.early = c.phase != resting
 	if c.State.InOutage() {
 		c.forget(now.Counted)
-		c.hurry(now)
+		c.due = max(now.Real, c.notBefore)
 	}
 }
 

@@ -20,9 +20,9 @@ const (
 )
 
 var (
-	outcomes = map[rune]outcome.Outcome{'+': outcome.Passed, '~': outcome.Degraded, 'x': outcome.Excused, '-': outcome.Failed, '!': outcome.Fatal, '#': outcome.Ended}
+	outcomes = map[rune]outcome.Outcome{'+': outcome.Passed, '~': outcome.Degraded, 'x': outcome.Excused, '.': outcome.NotYet, '-': outcome.Failed, '!': outcome.Fatal, '#': outcome.Ended}
 	letters  = map[track.State]string{
-		track.Untried: "?", track.OnProbation: "o", track.Passing: "P", track.Degraded: "D", track.Excused: "X", track.Tolerated: "T", track.Failed: "F", track.Dead: "#",
+		track.Untried: "?", track.Waiting: "w", track.OnProbation: "o", track.Passing: "P", track.Degraded: "D", track.Excused: "X", track.Tolerated: "T", track.Failed: "F", track.Dead: "#",
 	}
 )
 
@@ -64,7 +64,7 @@ func TestStatesFollowResults(t *testing.T) {
 	both := track.Policy{Grace: 3 * s, Liveness: true, Readiness: true}
 
 	// One event a second: a result, or S for the end of startup, O and I for off and
-	// on, R for Resume, and . for nothing.
+	// on, R for Resume, and _ for nothing.
 	for _, tc := range []struct {
 		name         string
 		policy       track.Policy
@@ -79,6 +79,7 @@ func TestStatesFollowResults(t *testing.T) {
 		{"a warning ends an outage", window, "+---~----", "PTTTDTTTF"},
 		{"an excused failure opens no window", window, "xxxx----", "XXXXTTTF"},
 		{"and closes one", window, "+---x-", "PTTTXT"},
+		{"what is not there yet waits, without grace", window, "..+.-+", "wwPwFP"},
 		{"fatal skips the window", window, "+!-", "PFF"},
 		{"fatal cuts the window short", window, "+-!", "PTF"},
 		{"the first pass needs no streak", strict, "-+", "FP"},
@@ -90,7 +91,8 @@ func TestStatesFollowResults(t *testing.T) {
 		{"liveness need not earn its window", live, "----+-", "oooFPT"},
 		{"and gets a new one when startup ends", live, "----S----", "oooF?oooF"},
 		{"which readiness does not", both, "+--S---", "PTTTooF"},
-		{"time spent off uses up no grace", window, "+-O....I--", "PTTTTTTTTF"},
+		{"time spent off uses up no grace", window, "+-O____I--", "PTTTTTTTTF"},
+		{"a first pass after off needs no streak", strict, "S+!OI+", "?PFFFP"},
 		{"a result while off is ignored", window, "+O!I", "PPPP"},
 		{"liveness back from off is judged afresh", live, "S+!OI-", "?PFF?o"},
 		{"what has ended stays dead", live, "#S-OI-", "######"},
@@ -107,7 +109,7 @@ func TestStatesFollowResults(t *testing.T) {
 				l.configure(func(p *track.Policy) { p.Mode = map[rune]uint8{'O': track.Off}[r] })
 			case 'R':
 				l.do(track.Event{Kind: track.Resume})
-			case '.':
+			case '_':
 			default:
 				l.do(track.Event{Kind: track.Told, Reading: reading(r)})
 			}
