@@ -1,11 +1,13 @@
 package kvstore
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"sync"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
@@ -19,11 +21,13 @@ var errOverflow = fmt.Errorf("more than %d MiB of events were waiting for Apply"
 // A batch is what a watch has sent since the last batch.
 type batch struct {
 	events   []*clientv3.Event
-	size     int   // of the events, in bytes
-	added    int64 // keys created, less keys deleted
-	revision int64 // what the cache shows after the events; zero if nothing came
-	progress bool  // etcd reported progress
-	end      error // why nothing more will come
+	newest   *mvccpb.KeyValue // the last to be put, or nil
+	size     int              // of the events, in bytes
+	added    int64            // keys created, less keys deleted
+	revision int64            // what the cache shows after the events; zero if nothing came
+	behind   int64            // revisions by which the cluster was further, when it sent the last of them
+	progress bool             // etcd reported progress
+	end      error            // why nothing more will come
 }
 
 func (b *batch) add(resp clientv3.WatchResponse) {
@@ -40,25 +44,38 @@ func (b *batch) add(resp clientv3.WatchResponse) {
 		}
 		if e.Type == clientv3.EventTypeDelete {
 			b.added--
-		} else if e.IsCreate() {
+		} else if b.newest = e.Kv; e.IsCreate() {
 			b.added++
 		}
 	}
+	b.behind = resp.Header.Revision - b.revision
 }
 
 // A backlog holds a watch's events while Apply is busy. The client would hold
 // them too, but without limit, and hand them over one response at a time.
+//
+// When it is full there are two ways on. Loading again is the quickest after a burst,
+// or a stuck Apply. But what was written during a Load is replayed at the network's
+// speed, and may fill the backlog each time. So until the consumer has caught up
+// once, the rest waits in etcd instead: the watch ends, and another goes on from
+// there when the backlog has been taken.
 type backlog struct {
 	ready chan struct{} // signals that next has changed
+	taken chan struct{} // signals that it has been emptied
 
-	mu   sync.Mutex
-	next batch
+	mu       sync.Mutex
+	next     batch
+	caughtUp bool
+	behind   int64 // when it was first full
 }
 
-func newBacklog() *backlog { return &backlog{ready: make(chan struct{}, 1)} }
+func newBacklog() *backlog {
+	return &backlog{ready: make(chan struct{}, 1), taken: make(chan struct{}, 1)}
+}
 
-// fill reads a watch to its end, and calls stop if that has to come early.
-func (q *backlog) fill(responses clientv3.WatchChan, from int64, stop func(error)) {
+// fill reads a watch that began at from. It returns the revision at which to go on
+// if the backlog is full, and otherwise why nothing more will come.
+func (q *backlog) fill(responses clientv3.WatchChan, from int64) (resume int64, end error) {
 	for resp := range responses {
 		// A member that was behind when the watch began may send what the cache
 		// shows already, and that would set it back.
@@ -68,34 +85,41 @@ func (q *backlog) fill(responses clientv3.WatchChan, from int64, stop func(error
 				continue
 			}
 		}
-		err := q.change(func(b *batch) {
-			// One response may be of any size, or it could never be applied.
-			waiting := b.size > 0
-			if b.end = resp.Err(); b.end == nil {
-				b.add(resp)
-			}
-			if waiting && len(resp.Events) > 0 && b.size > backlogLimit {
-				*b = batch{end: errOverflow}
-			}
-		})
-		if err != nil {
-			stop(err)
-			return
+		if end = resp.Err(); end == nil {
+			q.change(func() { resume, end = q.addLocked(resp) })
+		}
+		if resume != 0 || end != nil {
+			return resume, end
 		}
 	}
-	_ = q.change(func(b *batch) { b.end = errors.New("the watch ended") })
+	return 0, errors.New("the watch ended")
 }
 
-// change edits the next batch, and returns its end.
-func (q *backlog) change(edit func(*batch)) error {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	edit(&q.next)
+func (q *backlog) addLocked(resp clientv3.WatchResponse) (resume int64, end error) {
+	b := &q.next
+	alone := b.size == 0 // one response may be of any size, or it could never be applied
+	if b.add(resp); b.size <= backlogLimit || alone && q.caughtUp || len(resp.Events) == 0 {
+		return 0, nil
+	}
+	if q.behind = cmp.Or(q.behind, b.behind+int64(len(b.events))); q.caughtUp || b.behind > 2*q.behind { // or the writers are the faster
+		*b = batch{}
+		return 0, errOverflow
+	}
 	select {
-	case q.ready <- struct{}{}:
+	case <-q.taken: // an earlier batch
 	default:
 	}
-	return q.next.end
+	return b.revision + 1, nil
+}
+
+// end says why nothing more will come.
+func (q *backlog) end(why error) { q.change(func() { q.next.end = why }) }
+
+func (q *backlog) change(edit func()) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	edit()
+	signal(q.ready)
 }
 
 // take waits for news, and returns all of it. The batch may be empty.
@@ -105,5 +129,15 @@ func (q *backlog) take() batch {
 	defer q.mu.Unlock()
 	b := q.next
 	q.next = batch{}
+	q.caughtUp = q.caughtUp || b.revision != 0 && b.behind <= 0 && b.size < backlogLimit/4
+	signal(q.taken)
 	return b
+}
+
+// signal never blocks: one signal that waits is enough.
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
 }

@@ -48,7 +48,7 @@ var (
 	// before 3.4.31 and 3.5.13, etcd may report progress ahead of the events.
 	ErrOldServer = cause("etcd is too old to prove the cache current", "server is too old")
 
-	// ErrRecordMissing means that a [Record]'s key does not exist.
+	// ErrRecordMissing means that the key of a [Registration] or a [Record] does not exist.
 	ErrRecordMissing = cause("this replica's record is missing", "record is missing")
 
 	// ErrRecordReplaced means that it was overwritten.
@@ -87,6 +87,17 @@ func warnUnlessCrashed(err error) error {
 	return health.Degraded(health.WithReason(err, "cannot tell"))
 }
 
+// refused says what could not be done to a key. It leaves nil as it is.
+func refused(doing, key string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, rpctypes.ErrPermissionDenied):
+		return health.WithReason(fmt.Errorf("%s %q: give the client's user that permission: %w", doing, key, err), "permission denied")
+	}
+	return fmt.Errorf("%s %q: %w", doing, key, err)
+}
+
 // insight ranks the failures of one attempt: a member that says what is wrong
 // tells more than one that is silent or gone.
 func insight(err error) int {
@@ -109,7 +120,10 @@ func insight(err error) int {
 func isTooLarge(err error) bool { return status.Code(err) == codes.ResourceExhausted }
 
 // isUnsupported reports whether the server lacks a call or an option, as kine may.
-func isUnsupported(err error) bool { return status.Code(err) == codes.Unimplemented }
+// Of leases it says so only in words.
+func isUnsupported(err error) bool {
+	return status.Code(err) == codes.Unimplemented || err != nil && strings.HasSuffix(err.Error(), "is not supported")
+}
 
 func isAny(err error, targets ...error) bool {
 	for _, target := range targets {

@@ -1,11 +1,14 @@
 package kvstore
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	mathrand "math/rand/v2"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,23 +16,50 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"google.golang.org/grpc/metadata"
 )
 
-// FeedConfig configures a [Feed]. Load and Apply are required. They are called
-// one at a time, by Run, and return once the cache shows the change. If either
-// returns an error, the feed starts again with Load.
+// FeedConfig configures a [Feed]. It needs either Mirror, or Load and Apply. They are
+// called one at a time, by Run, and return once the cache shows the change. If one
+// returns an error, the feed starts again with all keys.
 type FeedConfig struct {
 	// Prefix selects the keys. Empty means all.
 	Prefix string
+
+	// Mirror gets all values by their keys, without Prefix: at the start, and after each
+	// change. It must not keep or change the map. It suits up to some thousands of keys.
+	Mirror func(values map[string]string) error
 
 	// Load replaces the whole cache: at the start, and whenever events were lost.
 	Load func(kvs []*mvccpb.KeyValue) error
 
 	// Apply makes changes to it, in order. One call gets all that have arrived
-	// since the last. If more than 16 MiB are waiting for a slow call, they are
-	// dropped, and Load is called next.
+	// since the last. If a burst or a slow call leaves more than 16 MiB waiting, they
+	// may be dropped, and Load is then called next.
 	Apply func(events []*clientv3.Event) error
+}
+
+// mirroring returns the configuration with a Load and an Apply that call Mirror.
+func (cfg FeedConfig) mirroring() FeedConfig {
+	mirror, values := cfg.Mirror, map[string]string{}
+	name := func(kv *mvccpb.KeyValue) string { return strings.TrimPrefix(string(kv.Key), cfg.Prefix) }
+	return FeedConfig{
+		Prefix: cfg.Prefix,
+		Load: func(kvs []*mvccpb.KeyValue) error {
+			clear(values)
+			for _, kv := range kvs {
+				values[name(kv)] = string(kv.Value)
+			}
+			return mirror(values)
+		},
+		Apply: func(events []*clientv3.Event) error {
+			for _, e := range events {
+				if values[name(e.Kv)] = string(e.Kv.Value); e.Type == clientv3.EventTypeDelete {
+					delete(values, name(e.Kv))
+				}
+			}
+			return mirror(values)
+		},
+	}
 }
 
 // A Feed keeps the application's cache of a prefix up to date, and is a checker
@@ -56,42 +86,18 @@ type Feed struct {
 	moved chan struct{} // closed when state changes; nil if nobody waits
 }
 
-type feedState struct {
-	running bool
-	busy    time.Time // when the running Load or Apply was called
-	problem error     // why the feed last broke, until it makes progress
-	cache   cacheState
-
-	restart context.CancelCauseFunc // ends the watch; nil if there is none
-	stream  metadata.MD             // names the watch's stream; nil until it is open
-	askFrom time.Time               // until then, asking for progress is taken to be useless
-	silent  time.Time               // since when the watch has owed us news
-	stalls  int                     // watches in a row that were ended for their silence
-}
-
-// A cacheState is what is known of the application's cache. It is zero while
-// the cache must be loaded.
-type cacheState struct {
-	loaded    int64 // the revision of the list
-	applied   int64 // the cache shows this revision
-	keys      int64 // how many keys that makes
-	unchanged int64 // the prefix was seen to be the same at this later revision
-	audited   int64 // no delete up to this revision was lost
-	wrong     bool  // the watch cannot mend it
-}
-
-// revision returns the latest revision that the cache is known to show.
-func (c cacheState) revision() int64 { return max(c.applied, c.unchanged) }
-
 // NewFeed returns a feed that does nothing until it is run.
 func NewFeed(client *clientv3.Client, cfg FeedConfig) *Feed {
+	if cfg.Mirror != nil && cfg.Load == nil && cfg.Apply == nil {
+		cfg = cfg.mirroring()
+	}
 	return &Feed{client: client, cfg: cfg, id: rand.Text()}
 }
 
 // Validate reports what is missing from the configuration.
 func (f *Feed) Validate() error {
-	if f.cfg.Load == nil || f.cfg.Apply == nil {
-		return errors.Join(validateClient(f.client), errors.New("kvstore: FeedConfig needs both Load and Apply"))
+	if f.cfg.Load == nil || f.cfg.Apply == nil || f.cfg.Mirror != nil {
+		return errors.Join(validateClient(f.client), errors.New("kvstore: FeedConfig needs both Load and Apply, or else Mirror alone"))
 	}
 	return validateClient(f.client)
 }
@@ -155,21 +161,35 @@ func (f *Feed) follow(ctx context.Context) (r round, err error) {
 		}
 	})
 	defer f.update(func(s *feedState) { s.restart, s.stream, s.askFrom, s.silent = nil, nil, time.Time{}, time.Time{} })
-	from := f.snapshot().cache.applied + 1
-	w, err := f.openWatch(ctx, from)
-	if err != nil {
-		return r, fmt.Errorf("watching: %w", err)
-	}
-	f.update(func(s *feedState) { s.stream = w.stream })
-
 	opened, waiting := time.Now(), newBacklog()
 	var reader sync.WaitGroup
-	reader.Go(func() { waiting.fill(w.responses, from, cancel) })
+	reader.Go(func() { waiting.end(f.watch(ctx, waiting)) })
 	r.wasted, err = f.drain(ctx, waiting)
 	r.watched = time.Since(opened)
 	cancel(nil)
 	reader.Wait()
 	return r, err
+}
+
+// watch fills the backlog, with one watch after another, and returns why it cannot go on.
+func (f *Feed) watch(ctx context.Context, waiting *backlog) error {
+	for from := f.snapshot().cache.applied + 1; ; {
+		one, stop := context.WithCancel(ctx)
+		w, err := f.openWatch(one, from)
+		if err == nil {
+			f.update(func(s *feedState) { s.stream = w.stream })
+			from, err = waiting.fill(w.responses, from)
+			f.update(func(s *feedState) { s.stream = nil })
+		}
+		if stop(); err != nil {
+			return err
+		}
+		select {
+		case <-waiting.taken:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 }
 
 // load replaces the cache. If Load fails, it returns how long that took.
@@ -181,6 +201,11 @@ func (f *Feed) load(ctx context.Context) (time.Duration, error) {
 	}
 	return f.consume("Load", func() error { return f.cfg.Load(kvs) }, func(s *feedState) {
 		s.cache = cacheState{loaded: revision, applied: revision, audited: revision, keys: int64(len(kvs))}
+		s.landmark = landmark{}
+		if len(kvs) > 0 {
+			s.landmark = landmarkOf(slices.MaxFunc(kvs, func(a, b *mvccpb.KeyValue) int { return cmp.Compare(a.ModRevision, b.ModRevision) }))
+		}
+		s.nextSurvey = time.Now().Add(surveyGap)
 		s.problem = nil
 	})
 }
@@ -206,24 +231,6 @@ func (f *Feed) drain(ctx context.Context, waiting *backlog) (time.Duration, erro
 			b.end = context.Cause(ctx)
 		}
 		return 0, fmt.Errorf("watching: %w", b.end)
-	}
-}
-
-// advance records that the cache shows a batch.
-func (s *feedState) advance(b batch) {
-	if len(b.events) > 0 {
-		s.cache.keys += b.added
-		s.cache.unchanged = 0
-	}
-	if b.progress {
-		s.askFrom = time.Time{}
-	}
-	// A partitioned member goes on reporting its old revision.
-	if b.revision > s.cache.applied {
-		s.cache.applied, s.silent, s.stalls = b.revision, time.Time{}, 0
-		if !s.cache.wrong {
-			s.problem = nil
-		}
 	}
 }
 

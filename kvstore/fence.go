@@ -22,8 +22,10 @@ func (f *Feed) Check(ctx context.Context) error {
 	before := f.snapshot().cache
 	fence, err := f.revision(ctx)
 	if err != nil {
+		f.update(func(s *feedState) { s.nextSurvey = time.Time{} }) // it may come back with another history
 		return err
 	}
+	f.survey(ctx)
 	if fence < before.revision() {
 		// The watch would wait in silence for the old revision to be reached again.
 		f.reload(before, errors.New("the cluster's revision went back, as after a restore"))
@@ -54,72 +56,43 @@ func (f *Feed) revision(ctx context.Context) (int64, error) {
 	return resp.GetHeader().GetRevision(), err
 }
 
-// errSilence is why a watch is ended that does not deliver what it owes.
-var errSilence = errors.New("nothing arrives from etcd")
-
-// await waits for the cache to reach the fence. A watch hears nothing of writes
-// to other keys unless it asks for progress, and etcd ignores the request while
-// the watch is behind, so it is repeated. If no answer comes, the prefix is
-// compared with the cache; if they differ, the watch is to blame.
-//
-// mayAsk is false for a server whose answer can overtake events. The client
-// would skip those events when it next reconnects.
+// await waits for the cache to reach the fence, doing what [pursuit.next] says.
 func (f *Feed) await(ctx context.Context, fence int64, mayAsk bool) error {
 	ctx, cancel := budget.Early(ctx)
 	defer cancel()
 	tick := time.NewTicker(askInterval)
 	defer tick.Stop()
-	compareFrom := time.Now().Add(min(250*time.Millisecond, budget.Left(ctx)/4))
-	var (
-		first    = f.snapshot().cache
-		audited  bool
-		compared cacheState // the last one to be compared
-		doubt    error      // why that gave no answer
-	)
-	for due := true; ; {
+	p := pursuit{fence: fence, mayAsk: mayAsk, first: f.snapshot().cache, due: true}
+	p.compareFrom = time.Now().Add(min(250*time.Millisecond, budget.Left(ctx)/4))
+	for {
 		s, moved := f.observe()
-		c, now := s.cache, time.Now()
-		idle := s.busy.IsZero() && c.applied != 0 && !c.wrong
-		useless := !mayAsk || now.Before(s.askFrom)
-		switch {
-		case c.revision() >= fence && !c.wrong:
-			if audited || c.audited >= c.applied {
-				return nil
-			}
-			if err := f.audit(ctx, c); err != nil {
+		switch p.next(s, ctx.Err(), time.Now()) {
+		case pass:
+			return nil
+		case giveUp:
+			return s.explain(fence)
+		case giveNoVerdict:
+			return cannotTell(p.doubt)
+		case audit:
+			if err := f.audit(ctx, s.cache); err != nil {
 				return err
 			}
-			audited = true
+			p.audited = true
 			continue
-		case ctx.Err() != nil:
-			broken := s.problem != nil && !errors.Is(s.problem, errSilence)
-			if doubt != nil && idle && c == first && !broken && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-				return cannotTell(doubt)
-			}
-			return s.explain(fence)
-		case !due || !idle:
-		case c != compared && (useless || now.After(compareFrom)):
-			var same bool
-			if same, doubt = f.compare(ctx, c); !same {
-				f.update(func(s *feedState) {
-					if s.silent.IsZero() && s.cache == c {
-						s.silent = now
-					}
-				})
-			}
-			compared, due = c, false
+		case compare:
+			p.compared, p.doubt, p.due = s.cache, f.compare(ctx, s.cache), false
 			continue
-		// The patience doubles, so that a large reply on a slow link can arrive.
-		case s.restart != nil && !s.silent.IsZero() && now.Sub(s.silent) > (750*time.Millisecond)<<min(s.stalls, 6):
+		case abandonWatch:
 			f.abandonWatch(ctx, s)
-		case mayAsk && s.stream != nil && (!useless || c == compared):
+		case askForProgress:
 			f.askForProgress(ctx, s.stream)
+		case wait:
 		}
 		select {
 		case <-moved:
-			due = false
+			p.due = false
 		case <-tick.C:
-			due = true
+			p.due = true
 		case <-ctx.Done():
 		}
 	}
@@ -142,21 +115,4 @@ func (f *Feed) abandonWatch(ctx context.Context, seen feedState) {
 		f.reload(seen.cache, errSilence)
 	}
 	seen.restart(errSilence)
-}
-
-func (s feedState) explain(fence int64) error {
-	lag := fmt.Sprintf("it is at revision %d, and the cluster at %d", s.cache.revision(), fence)
-	if s.cache.applied == 0 || s.cache.wrong {
-		lag = "it is not loaded"
-	}
-	switch {
-	case !s.running:
-		return fmt.Errorf("%w: Feed.Run is not running", ErrStale)
-	case !s.busy.IsZero():
-		return fmt.Errorf("%w: %s: a call of Load or Apply has been running for %v", ErrStale, lag, time.Since(s.busy).Round(time.Millisecond))
-	case s.problem != nil:
-		return fmt.Errorf("%w: %s: %w", ErrStale, lag, s.problem)
-	default:
-		return fmt.Errorf("%w: %s: %w", ErrStale, lag, errSilence)
-	}
 }

@@ -47,7 +47,7 @@ func goCall[T any](ctx context.Context, call func(context.Context) (T, error), d
 	}, func(err error) { done(reply[T]{value, err}) })
 }
 
-// hedge makes a read-only call, and repeats it until some member answers.
+// hedge makes a call that does no harm twice, and repeats it until some member answers.
 //
 // The client spreads calls over its endpoints in turn, and a dead one still
 // looks connected, so a lone call fails a third of the time when one member of
@@ -137,7 +137,8 @@ func waveTime(n int, total time.Duration) (time.Duration, bool) {
 
 // isFinal reports whether no other member could answer differently.
 func isFinal(client *clientv3.Client, err error) bool {
-	if isAny(err, rpctypes.ErrPermissionDenied, rpctypes.ErrAuthFailed, rpctypes.ErrUserEmpty, rpctypes.ErrCompacted, health.ErrPanic) || isUnsupported(err) {
+	if isAny(err, rpctypes.ErrPermissionDenied, rpctypes.ErrAuthFailed, rpctypes.ErrUserEmpty, rpctypes.ErrCompacted, rpctypes.ErrFutureRev,
+		rpctypes.ErrLeaseNotFound, rpctypes.ErrNoSpace, health.ErrPanic) || isUnsupported(err) {
 		return true
 	}
 	// In this state, connecting has failed for every endpoint.

@@ -1,12 +1,12 @@
 // Package kvstore checks etcd through the application's own client, so that it
 // tests the connection, credentials and endpoints that the application uses.
 //
-// [New] checks that a quorum can be reached, [NewFeed] that a watch-fed cache is
-// current, and [NewRecord] that this replica's key is still there. Pass the
-// client's configuration through [Tune] first, or the client itself may prolong
-// an outage.
+// [New] checks that a quorum can be reached. [NewFeed] keeps a cache of a prefix,
+// and checks that it is current. [NewRegistration] keeps this replica's own record,
+// and [NewRecord] checks one that other code writes. Pass the client's configuration
+// through [Tune] first, or the client itself may prolong an outage.
 //
-// The checkers here only read, and never close or reconfigure the client.
+// Only a Registration writes. Nothing here closes or reconfigures the client.
 package kvstore
 
 import (
@@ -73,12 +73,19 @@ func (c *Checker) Check(ctx context.Context) error {
 	if err := c.Validate(); err != nil {
 		return err
 	}
-	_, err := read(ctx, c.client, &pb.RangeRequest{Key: []byte(c.cfg.Key), CountOnly: true})
-	// etcd confirms the quorum before it looks at permissions.
-	if err != nil && !errors.Is(err, rpctypes.ErrPermissionDenied) {
+	if err := reachesQuorum(ctx, c.client, c.cfg.Key); err != nil {
 		return err
 	}
 	return c.checkAlarms(ctx)
+}
+
+func reachesQuorum(ctx context.Context, client *clientv3.Client, key string) error {
+	_, err := read(ctx, client, &pb.RangeRequest{Key: []byte(key), CountOnly: true})
+	// etcd confirms the quorum before it looks at permissions.
+	if errors.Is(err, rpctypes.ErrPermissionDenied) {
+		return nil
+	}
+	return err
 }
 
 func (c *Checker) checkAlarms(ctx context.Context) error {

@@ -24,7 +24,8 @@ type RecordConfig struct {
 	Value string
 }
 
-// A Record is a checker that this replica's key exists under its own lease.
+// A Record is a checker that this replica's key exists under its own lease, where
+// other code writes it. Otherwise use a [Registration], which also mends it.
 //
 // Watching the session is no substitute: its Done channel stays open when the
 // key is deleted or overwritten, and closes late when the lease expires.
@@ -56,19 +57,23 @@ func (r *Record) Check(ctx context.Context) error {
 	if err := r.Validate(); err != nil {
 		return err
 	}
-	resp, err := read(ctx, r.client, &pb.RangeRequest{Key: []byte(r.cfg.Key)})
-	if err == nil && r.judge(resp.Kvs) == nil {
+	return readRecord(ctx, r.client, r.cfg.Key, r.judge)
+}
+
+// readRecord returns what judge makes of a key, or why it cannot be read.
+func readRecord(ctx context.Context, client *clientv3.Client, key string, judge func([]*mvccpb.KeyValue) error) error {
+	resp, err := read(ctx, client, &pb.RangeRequest{Key: []byte(key)})
+	if err == nil && judge(resp.Kvs) == nil {
 		return nil
 	}
 	if err != nil && !errors.Is(err, rpctypes.ErrPermissionDenied) {
 		return err
 	}
 	// The raw read bypasses a namespace on client.KV, so look there too.
-	wrapped, err := readWrapped(ctx, r.client, r.cfg.Key)
-	if err != nil {
-		return err
+	if resp, err = readWrapped(ctx, client, key); err != nil {
+		return refused("reading", key, err)
 	}
-	return r.judge(wrapped.Kvs)
+	return judge(resp.Kvs)
 }
 
 func (r *Record) judge(kvs []*mvccpb.KeyValue) error {

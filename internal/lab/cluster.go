@@ -45,11 +45,7 @@ func StartCluster(opts Options) (c *Cluster, err error) {
 		if c, err = newCluster(opts); err != nil {
 			return nil, err
 		}
-		all := make([]int, len(c.members))
-		for i := range all {
-			all[i] = i
-		}
-		if err = c.Start(all...); err == nil {
+		if err = c.Start(c.All()...); err == nil {
 			return c, nil
 		}
 		c.Close()
@@ -146,6 +142,27 @@ func (c *Cluster) Stop(members ...int) {
 		}
 	}
 	wg.Wait()
+}
+
+// Wipe stops every member, deletes its data, and starts it again.
+func (c *Cluster) Wipe() error {
+	all := c.All()
+	c.Stop(all...)
+	for _, cfg := range c.configs {
+		if err := os.RemoveAll(cfg.Dir); err != nil {
+			return err
+		}
+	}
+	return c.Start(all...)
+}
+
+// All returns the numbers of all members.
+func (c *Cluster) All() []int {
+	all := make([]int, len(c.members))
+	for i := range all {
+		all[i] = i
+	}
+	return all
 }
 
 // id finds a member's ID in a way that etcd 3.5 and 3.7 share.

@@ -198,6 +198,32 @@ func TestARestoredClusterIsReloaded(t *testing.T) {
 	assert.Equal(t, "from the backup", c.get("/routes/a"))
 }
 
+func TestAWipeIsNoticedThoughTheRevisionHasCaughtUp(t *testing.T) {
+	t.Parallel()
+	cluster := lab.ClusterFor(t, lab.Options{})
+	writer, link := lab.Dial(t, cluster.Endpoints()...), lab.LinkFor(t, cluster.Endpoints()...)
+	done(t)(writer.Put(t.Context(), "/routes/a", "old"))
+	var seen atomic.Value
+	feed := runFeed(t, lab.Dial(t, link.Addrs()...), kvstore.FeedConfig{Prefix: "/routes/", Mirror: func(values map[string]string) error {
+		seen.Store(fmt.Sprint(values))
+		return nil
+	}})
+	awaitResult(t, feed, nil)
+
+	link.Refuse()
+	awaitResult(t, feed, kvstore.ErrUnreachable)
+	require.NoError(t, cluster.Wipe())
+	done(t)(writer.Put(t.Context(), "/routes/b", "new"))
+	require.NoError(t, link.Heal())
+	awaitResult(t, feed, nil)
+	assert.Equal(t, "map[b:new]", seen.Load())
+
+	done(t)(writer.Put(t.Context(), "/routes/c", "newer"))
+	done(t)(writer.Delete(t.Context(), "/routes/b"))
+	require.NoError(t, attempt(feed))
+	assert.Equal(t, "map[c:newer]", seen.Load())
+}
+
 func TestFeedAndRecordHonourANamespaceAndItsPermissions(t *testing.T) {
 	t.Parallel()
 	_, app := enableAuth(t, lab.ClusterFor(t, lab.Options{}).Endpoints())

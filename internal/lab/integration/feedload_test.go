@@ -23,10 +23,10 @@ import (
 
 // runFeed runs a feed until the test ends. Functions that cfg lacks do nothing.
 func runFeed(t *testing.T, client *clientv3.Client, cfg kvstore.FeedConfig) *kvstore.Feed {
-	if cfg.Load == nil {
+	if cfg.Load == nil && cfg.Mirror == nil {
 		cfg.Load = func([]*mvccpb.KeyValue) error { return nil }
 	}
-	if cfg.Apply == nil {
+	if cfg.Apply == nil && cfg.Mirror == nil {
 		cfg.Apply = func([]*clientv3.Event) error { return nil }
 	}
 	feed := kvstore.NewFeed(client, cfg)
@@ -63,6 +63,46 @@ func TestAStuckConsumerCostsBoundedMemory(t *testing.T) {
 	awaitResult(t, c, nil)
 	assert.Equal(t, "last", c.get("/routes/a"))
 	assert.EqualValues(t, 2, c.loads.Load())
+}
+
+// The writer's pace is the consumer's to outrun, so both go by the same clock.
+func TestAFeedCatchesUpAfterASlowLoad(t *testing.T) {
+	t.Parallel()
+	const size, perSecond = 100 << 10, 80 // 8 MiB a second, of which Apply can take four times as much
+	client, value := lab.Dial(t, lab.Etcd(t, "3.7.4")), strings.Repeat("x", size/10)
+	var written, applied, loads atomic.Int64
+	go func() {
+		for tick := time.Tick(time.Second / perSecond); t.Context().Err() == nil; <-tick {
+			var puts []clientv3.Op
+			for i := range 10 {
+				puts = append(puts, clientv3.OpPut(fmt.Sprint("k", i), value))
+			}
+			if _, err := client.Txn(t.Context()).Then(puts...).Commit(); err == nil {
+				written.Add(size)
+			}
+		}
+	}()
+	var last int64
+	feed := runFeed(t, client, kvstore.FeedConfig{
+		Load: func([]*mvccpb.KeyValue) error {
+			loads.Add(1)
+			for from := written.Load(); written.Load() < from+110<<20 && t.Context().Err() == nil; { // more than one response
+				time.Sleep(10 * time.Millisecond)
+			}
+			last = 0
+			return nil
+		},
+		Apply: func(events []*clientv3.Event) error {
+			assert.True(t, last == 0 || events[0].Kv.ModRevision == last+1, "none is lost, and none comes twice")
+			last = events[len(events)-1].Kv.ModRevision
+			applied.Add(int64(len(events) * size / 10))
+			time.Sleep(time.Duration(len(events)) * time.Second / (4 * 10 * perSecond))
+			return nil
+		},
+	})
+	awaitResult(t, feed, nil)
+	assert.Greater(t, applied.Load(), int64(100<<20))
+	assert.EqualValues(t, 1, loads.Load())
 }
 
 func TestWhatIsWaitingArrivesInOneCall(t *testing.T) {

@@ -126,6 +126,9 @@ func TestEveryServer(t *testing.T) {
 				{"more than a message holds", site.testLargeData, false},
 				{"a compacted delete", site.testCompactedDelete, true},
 				{"record", site.testRecord, false},
+				{"registration", site.testRegistration, false},
+				{"registration behind a namespace", site.testNamespacedRegistration, false},
+				{"registration without permission", site.testForbiddenRegistration, true},
 				{"nothing is written", site.testNoWrites, true},
 				{"alarms", site.testAlarms, true},
 			} {
