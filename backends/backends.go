@@ -10,6 +10,8 @@
 // What Kubernetes has not confirmed is probed for as long as it is in use, and
 // goes out when a probe fails. A ready address stays in use until it is removed
 // or turns not ready: noticing its failure is left to the kubelet.
+//
+// For addresses that no Kubernetes vouches for, use [Peers].
 package backends
 
 import (
@@ -75,7 +77,9 @@ type Config struct {
 	// Timeout limits one probe. Zero means 300ms.
 	Timeout time.Duration
 
-	// Concurrency is the most probes that run at once. Zero means 64.
+	// Concurrency is the most probes that run at once. While some address is in use, a
+	// quarter is kept for those in use, and those that hang get a quarter at most. Zero
+	// means 64.
 	Concurrency int
 }
 
@@ -84,12 +88,14 @@ type Config struct {
 type Set struct {
 	cfg     Config
 	current atomic.Pointer[Snapshot]
+	inUse   sync.Map // the addresses, as keys; unlike a large snapshot, never late
 
 	mu      sync.Mutex
 	closed  bool
 	pods    map[string]*target // those that may ever be used
 	service *target            // nil unless it is probed or in use
 	ready   int                // pods that Kubernetes calls ready
+	pending alarm              // for a snapshot that is put off
 	lastErr error              // of any probe
 	router
 	prober
@@ -211,5 +217,6 @@ func (s *Set) Close() {
 	}
 	s.dropServiceLocked()
 	s.patience.stopLocked()
+	s.pending.stopLocked()
 	s.pruneLocked()
 }

@@ -2,6 +2,8 @@ package backends_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -160,5 +162,55 @@ func TestPodsAreTriedAgainOnceTheServiceLeadsNowhere(t *testing.T) {
 				assert.Equal(t, list(b), r.after(0))
 			})
 		}
+	}
+}
+
+func TestAddressesThatHangNeverCrowdOutThoseThatAnswer(t *testing.T) {
+	for _, hanging := range []int{70, 6000} {
+		synctest.Test(t, func(t *testing.T) {
+			addrs := many(400 + hanging)
+			hangs := map[string]bool{}
+			for _, addr := range addrs[400:] {
+				hangs[addr] = true
+			}
+			r := newRig(t, backends.Config{Probe: func(ctx context.Context, addr string) error {
+				if time.Sleep(5 * time.Millisecond); hangs[addr] {
+					<-ctx.Done()
+				}
+				return ctx.Err()
+			}})
+			r.update(nil, addrs...)
+			require.Len(t, r.after(time.Second), 400)
+			before := r.Snapshot()
+			r.after(10 * time.Second)
+			assert.Same(t, before, r.Snapshot(), hanging)
+			r.Close()
+			r.after(time.Second)
+		})
+	}
+}
+
+// BenchmarkAllFail is the time from a common fault until no address is in use.
+func BenchmarkAllFail(b *testing.B) {
+	for _, n := range []int{600, 6000, 60_000} {
+		b.Run(fmt.Sprint(n), func(b *testing.B) {
+			for b.Loop() {
+				var down atomic.Bool
+				set, err := backends.New(backends.Config{Interval: time.Millisecond, Timeout: time.Minute, Probe: func(context.Context, string) error {
+					if down.Load() {
+						return errRefused
+					}
+					return nil
+				}})
+				require.NoError(b, errors.Join(err, set.Update(nil, many(n))))
+				for _, want := range []int{n, 0} {
+					for now := set.Snapshot(); now.Len() != want; now = set.Snapshot() {
+						<-now.Changed()
+					}
+					down.Store(true)
+				}
+				set.Close()
+			}
+		})
 	}
 }

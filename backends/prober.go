@@ -15,14 +15,16 @@ import (
 	"github.com/health/health/internal/usercode"
 )
 
-// A queue is a kind of target that is due for a probe. The queues take turns, so
-// that a crowd of hanging addresses in one does not hold up the others.
+// A queue is a kind of target that is due for a probe. The queues take turns, and
+// have a share of the places each, so that a crowd of hanging addresses in one does
+// not hold up the others.
 type queue int
 
 const (
 	newPods queue = iota
 	podsInUse
 	failedPods
+	silentPods // their last probe failed, and slowly
 	theService
 	queueKinds
 )
@@ -34,7 +36,7 @@ const maxWait = 5
 type prober struct {
 	queues  [queueKinds][]*target
 	turn    queue
-	running int
+	running [queueKinds]int
 }
 
 func (p *prober) pruneLocked() {
@@ -43,48 +45,73 @@ func (p *prober) pruneLocked() {
 	}
 }
 
+// hasRoomLocked reports whether a probe from a queue may start.
+func (s *Set) hasRoomLocked(q queue) bool {
+	all, quarter := s.cfg.Concurrency, s.cfg.Concurrency/4
+	unused := s.running[newPods] + s.running[failedPods] + s.running[silentPods]
+	switch {
+	case unused+s.running[podsInUse]+s.running[theService] == all:
+		return false
+	case q == podsInUse || q == theService || s.Snapshot().Len() == 0:
+		return true
+	}
+	return unused < all-quarter && (q != silentPods || s.running[q] < max(quarter, 1))
+}
+
 // nextLocked takes the target whose turn it is, or returns nil.
-func (p *prober) nextLocked() *target {
+func (s *Set) nextLocked() (*target, queue) {
 	for range queueKinds {
-		q := &p.queues[p.turn]
-		p.turn = (p.turn + 1) % queueKinds
-		for len(*q) > 0 {
-			t := (*q)[0]
-			if *q = (*q)[1:]; !t.dropped {
-				return t
+		q := s.turn
+		s.turn = (s.turn + 1) % queueKinds
+		for len(s.queues[q]) > 0 && s.hasRoomLocked(q) {
+			t := s.queues[q][0]
+			if s.queues[q] = s.queues[q][1:]; !t.dropped {
+				return t, q
 			}
 		}
 	}
-	return nil
+	return nil, 0
 }
 
 func (s *Set) startProbesLocked() {
-	for s.running < s.cfg.Concurrency {
-		t := s.nextLocked()
-		if t == nil {
-			return
-		}
+	for t, q := s.nextLocked(); t != nil; t, q = s.nextLocked() {
 		ctx, cancel := context.WithTimeout(context.Background(), s.cfg.Timeout)
 		t.cancel, t.current = cancel, true
 		// The verdict does not wait for a probe that ignores its context.
 		s.setAlarmLocked(&t.alarm, s.cfg.Timeout, func() { s.recordLocked(t, budget.ErrLate, maybeMesh) })
-		s.running++
-		go s.probe(ctx, t)
+		s.running[q]++
+		go s.probe(ctx, t, q)
 	}
 }
 
-func (s *Set) probe(ctx context.Context, t *target) {
+func (s *Set) probe(ctx context.Context, t *target, from queue) {
 	began := time.Now()
 	usercode.Run(func() error { return s.cfg.Probe(ctx, t.addr) }, func(err error) {
 		got := outcome.Of(err)
-		next := began.Add(s.cfg.Interval)
+		rest := s.cfg.Interval - time.Since(began)
 		if got.Outcome.Works() {
 			err = budget.Late(ctx)
 		} else if got.RetryAfter > s.cfg.Interval {
-			next = time.Now().Add(got.RetryAfter)
+			rest = got.RetryAfter
 		}
-		s.finish(t, next, err, clueIn(err))
+		clue, slow := clueIn(err), time.Since(began) > s.cfg.Timeout/2
+
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		defer s.startProbesLocked()
+		if s.running[from]--; !t.dropped {
+			s.finishLocked(t, err, clue)
+		}
+		if confirmed := t.ready && t.inUse; !confirmed && !t.dropped {
+			s.setAlarmLocked(&t.alarm, rest, func() { s.enqueueLocked(t, slow) })
+		}
 	})
+}
+
+func (s *Set) finishLocked(t *target, err error, c clue) {
+	t.cancel()
+	t.alarm.stopLocked()
+	s.recordLocked(t, err, c)
 }
 
 func clueIn(err error) clue {
@@ -99,29 +126,16 @@ func clueIn(err error) clue {
 	}
 }
 
-func (s *Set) finish(t *target, next time.Time, err error, c clue) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	defer s.startProbesLocked()
-	s.running--
-	if t.dropped {
-		return
-	}
-	t.cancel()
-	t.alarm.stopLocked()
-	s.recordLocked(t, err, c)
-	if confirmed := t.ready && t.inUse; !confirmed && !t.dropped {
-		s.setAlarmLocked(&t.alarm, time.Until(next), func() { s.enqueueLocked(t) })
-	}
-}
-
 // enqueueLocked makes a target due for another probe.
-func (s *Set) enqueueLocked(t *target) {
+func (s *Set) enqueueLocked(t *target, slow bool) {
 	q := failedPods
-	if t == s.service {
+	switch {
+	case t == s.service:
 		q = theService
-	} else if t.inUse {
+	case t.inUse:
 		q = podsInUse
+	case slow:
+		q = silentPods
 	}
 	s.queues[q] = append(s.queues[q], t)
 	if t.inUse {

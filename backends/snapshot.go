@@ -3,6 +3,7 @@ package backends
 import (
 	"iter"
 	"slices"
+	"time"
 )
 
 // A Snapshot is the addresses that may get traffic at one moment, in no
@@ -32,24 +33,44 @@ func (s *Set) publishLocked(addrs []string) {
 	close(s.current.Swap(&Snapshot{addrs, make(chan struct{})}).changed)
 }
 
+func (s *Set) isInUse(addr string) bool {
+	_, ok := s.inUse.Load(addr)
+	return ok
+}
+
+// Taking an address out copies the snapshot. In a large one that waits a moment, so
+// that when many fail together it is copied once.
+const (
+	largeSnapshot = 256
+	publishDelay  = 5 * time.Microsecond // for each address
+)
+
 // setInUseLocked puts one target into the snapshot, or takes it out.
 func (s *Set) setInUseLocked(t *target, inUse bool) {
 	if t.inUse == inUse {
 		return
 	}
-	t.inUse = inUse
-	old := s.Snapshot().addrs
-	if inUse {
+	if t.inUse = inUse; inUse {
+		s.inUse.Store(t.addr, nil)
+	} else {
+		s.inUse.Delete(t.addr)
+	}
+	switch old := s.Snapshot().addrs; {
+	case s.pending.timer != nil:
+	case inUse:
 		// Snapshots may share an array: none reads past its own length.
 		s.publishLocked(append(old, t.addr))
-		return
+	case len(old) > largeSnapshot:
+		s.setAlarmLocked(&s.pending, time.Duration(len(old))*publishDelay, func() { s.republishLocked(); s.steerLocked() })
+	default:
+		i := slices.Index(old, t.addr)
+		s.publishLocked(slices.Concat(old[:i], old[i+1:]))
 	}
-	i := slices.Index(old, t.addr)
-	s.publishLocked(slices.Concat(old[:i], old[i+1:]))
 }
 
 // republishLocked makes a new snapshot if the addresses in use are not the old ones.
 func (s *Set) republishLocked() {
+	s.pending.stopLocked()
 	targets := s.pods
 	if s.route == viaService {
 		targets = map[string]*target{s.cfg.Service: s.service}
@@ -58,11 +79,18 @@ func (s *Set) republishLocked() {
 	for addr, t := range targets {
 		if t != nil && t.inUse {
 			addrs = append(addrs, addr)
+			if !s.isInUse(addr) {
+				s.inUse.Store(addr, nil)
+			}
 		}
 	}
-	old := s.Snapshot().addrs
 	gone := func(addr string) bool { return targets[addr] == nil || !targets[addr].inUse }
-	if len(addrs) != len(old) || slices.ContainsFunc(old, gone) {
+	for addr := range s.inUse.Range {
+		if gone(addr.(string)) {
+			s.inUse.Delete(addr)
+		}
+	}
+	if old := s.Snapshot().addrs; len(addrs) != len(old) || slices.ContainsFunc(old, gone) {
 		s.publishLocked(addrs)
 	}
 }
