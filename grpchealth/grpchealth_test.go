@@ -6,16 +6,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log"
+	"log/slog"
 	"net"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials/insecure"
 	_ "google.golang.org/grpc/health" // client-side health checking
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
@@ -23,10 +27,12 @@ import (
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/manual"
 	"google.golang.org/grpc/status"
+	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/health/health"
 	"github.com/health/health/grpchealth"
 	"github.com/health/health/healthtest"
+	"github.com/health/health/inference"
 )
 
 func Example() {
@@ -219,3 +225,104 @@ func TestAServiceWaitsForStartupChecksAfterResume(t *testing.T) {
 		}
 	}
 }
+
+func TestModelsComeAndGoUnderTheirRealNames(t *testing.T) {
+	reg := healthtest.New(t)
+	models, err := inference.New(reg, inference.Config{ReadyWithoutModels: true})
+	require.NoError(t, err)
+	service, err := grpchealth.NewServer(reg, grpchealth.ServerConfig{Directory: models})
+	require.NoError(t, err)
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	server := grpc.NewServer()
+	healthpb.RegisterHealthServer(server, service)
+	go func() { _ = server.Serve(l) }()
+	defer server.Stop()
+
+	client, bert := healthpb.NewHealthClient(dial(t, l.Addr().String())), inference.Model{Name: "bert-base", Version: "2"}
+	stream, err := client.Watch(t.Context(), &healthpb.HealthCheckRequest{Service: "bert-base"})
+	require.NoError(t, err)
+	for _, step := range []struct {
+		do   func(inference.Model) error
+		want string
+	}{
+		{func(inference.Model) error { return nil }, "SERVICE_UNKNOWN"}, {models.Declare, "NOT_SERVING"}, {models.Loaded, "SERVING"},
+		{func(m inference.Model) error { return models.Failed(m, nil) }, "NOT_SERVING"}, {models.Unload, "SERVICE_UNKNOWN"},
+		{models.Declare, "NOT_SERVING"}, {models.Loaded, "SERVING"}, {func(inference.Model) error { reg.Drain(); return nil }, "NOT_SERVING"},
+	} {
+		require.NoError(t, step.do(bert))
+		resp, err := stream.Recv()
+		require.NoError(t, err)
+		require.Equal(t, step.want, resp.Status.String())
+
+		resp, err = client.Check(t.Context(), &healthpb.HealthCheckRequest{Service: "bert-base/versions/2"})
+		list, listErr := client.List(t.Context(), new(healthpb.HealthListRequest))
+		if require.NoError(t, listErr); step.want == "SERVICE_UNKNOWN" {
+			assert.Equal(t, codes.NotFound, status.Code(err))
+			assert.NotContains(t, list.Statuses, "bert-base")
+		} else {
+			assert.Equal(t, []string{step.want, step.want}, []string{resp.GetStatus().String(), list.Statuses["bert-base"].GetStatus().String()})
+		}
+	}
+}
+
+func TestAPoolProbesOverTheConnectionThatCallsUse(t *testing.T) {
+	r, pool := start(t), grpchealth.NewPool(grpc.WithTransportCredentials(insecure.NewCredentials()))
+	first, err := pool.Conn(r.addr)
+	require.NoError(t, err)
+	healthtest.Conform(t, healthtest.Subject{
+		Checker: health.CheckerFunc(func(ctx context.Context) error { return pool.Probe(ctx, r.addr) }), Break: func() { r.db.Shut(nil) }, Heal: r.db.Open,
+	})
+	assert.Equal(t, connectivity.Ready, first.GetState())
+	pool.Close()
+	assert.Equal(t, connectivity.Shutdown, first.GetState())
+	assert.ErrorIs(t, pool.Probe(t.Context(), r.addr), health.ErrClosed)
+	assert.ErrorContains(t, grpchealth.NewPool().Probe(t.Context(), r.addr), "credentials")
+}
+
+func TestAPoolClosesAnIdleConnectionAndNoBusyOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		service, err := grpchealth.NewServer(healthtest.New(t), grpchealth.ServerConfig{})
+		require.NoError(t, err)
+		l, server := bufconn.Listen(1<<16), grpc.NewServer()
+		healthpb.RegisterHealthServer(server, service)
+		go func() { _ = server.Serve(l) }()
+		defer server.Stop()
+		pool := grpchealth.NewPool(grpc.WithTransportCredentials(insecure.NewCredentials()),
+			grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return l.DialContext(ctx) }))
+		defer pool.Close()
+
+		idle, err := pool.Conn("idle:1")
+		require.NoError(t, err)
+		busy, err := pool.Conn("busy:1")
+		require.NoError(t, err)
+		_, err = healthpb.NewHealthClient(busy).Watch(t.Context(), new(healthpb.HealthCheckRequest))
+		require.NoError(t, err)
+		for range 300 {
+			time.Sleep(time.Second)
+			require.NoError(t, pool.Probe(t.Context(), "probed:1"))
+		}
+		assert.Equal(t, []connectivity.State{connectivity.Shutdown, connectivity.Ready}, []connectivity.State{idle.GetState(), busy.GetState()})
+	})
+}
+
+// BenchmarkWatch opens a stream, and takes its first answer.
+func BenchmarkWatch(b *testing.B) {
+	for _, n := range []int{1, 2000} {
+		b.Run(fmt.Sprint(n, " checks"), func(b *testing.B) {
+			reg := healthtest.NewWith(b, health.Config{Logger: slog.New(slog.DiscardHandler)})
+			for i := range n {
+				require.NoError(b, reg.Register(health.Check{Name: fmt.Sprint("c", i), Mode: health.Off}))
+			}
+			service, err := grpchealth.NewServer(reg, grpchealth.ServerConfig{})
+			require.NoError(b, err)
+			for b.Loop() {
+				require.ErrorIs(b, service.Watch(new(healthpb.HealthCheckRequest), hangsUp{}), io.EOF)
+			}
+		})
+	}
+}
+
+type hangsUp struct{ healthpb.Health_WatchServer }
+
+func (hangsUp) Send(*healthpb.HealthCheckResponse) error { return io.EOF }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/health/health"
 	"github.com/health/health/internal/safetext"
+	"github.com/health/health/internal/validate"
 )
 
 // ServerConfig configures [NewServer]. The zero value serves the probes alone.
@@ -24,6 +25,17 @@ type ServerConfig struct {
 	// already. Each becomes a [health.Group], and is SERVING while that is ready.
 	// A name with no checks follows readiness.
 	Services map[string][]string
+
+	// Directory has services that come and go, such as the models of an
+	// inference.Server. The names above win over its own. Nil means none.
+	Directory Directory
+}
+
+// A Directory knows services that come and go. It must be safe for concurrent use.
+type Directory interface {
+	Serving(name string) (serving, known bool)
+	Services() []string       // for List
+	Changed() <-chan struct{} // closed at the next change, other than the registry's own
 }
 
 // NewServer returns the health service, to be registered with
@@ -39,6 +51,9 @@ func NewServer(reg *health.Registry, cfg ServerConfig) (healthpb.HealthServer, e
 	s := &server{reg: reg, serving: map[string]func() bool{
 		"": reg.IsReady, "readiness": reg.IsReady, "liveness": reg.IsLive, "startup": reg.IsStarted,
 	}}
+	if !validate.IsNil(cfg.Directory) {
+		s.directory = cfg.Directory
+	}
 	var errs []error
 	for _, service := range slices.Sorted(maps.Keys(cfg.Services)) {
 		if s.serving[service] != nil {
@@ -68,8 +83,9 @@ func NewServer(reg *health.Registry, cfg ServerConfig) (healthpb.HealthServer, e
 
 type server struct {
 	healthpb.UnimplementedHealthServer
-	reg     *health.Registry
-	serving map[string]func() bool
+	reg       *health.Registry
+	serving   map[string]func() bool
+	directory Directory // nil if there is none
 }
 
 // groupFor names a service's group after it. If a group cannot have that name,
@@ -83,25 +99,36 @@ func groupFor(reg *health.Registry, service string, checks []string) (*health.Gr
 }
 
 func (s *server) answer(service string) *healthpb.HealthCheckResponse {
-	resp := &healthpb.HealthCheckResponse{Status: healthpb.HealthCheckResponse_NOT_SERVING}
-	if serving := s.serving[service]; serving == nil {
-		resp.Status = healthpb.HealthCheckResponse_SERVICE_UNKNOWN
-	} else if serving() {
-		resp.Status = healthpb.HealthCheckResponse_SERVING
+	var serving, known bool
+	if ask := s.serving[service]; ask != nil {
+		serving, known = ask(), true
+	} else if s.directory != nil {
+		serving, known = s.directory.Serving(service)
 	}
-	return resp
+	switch {
+	case serving:
+		return &healthpb.HealthCheckResponse{Status: healthpb.HealthCheckResponse_SERVING}
+	case known:
+		return &healthpb.HealthCheckResponse{Status: healthpb.HealthCheckResponse_NOT_SERVING}
+	}
+	return &healthpb.HealthCheckResponse{Status: healthpb.HealthCheckResponse_SERVICE_UNKNOWN}
 }
 
 func (s *server) Check(_ context.Context, req *healthpb.HealthCheckRequest) (*healthpb.HealthCheckResponse, error) {
-	if s.serving[req.GetService()] == nil {
+	resp := s.answer(req.GetService())
+	if resp.Status == healthpb.HealthCheckResponse_SERVICE_UNKNOWN {
 		return nil, status.Error(codes.NotFound, "unknown service "+safetext.Quote(req.GetService()))
 	}
-	return s.answer(req.GetService()), nil
+	return resp, nil
 }
 
 func (s *server) List(context.Context, *healthpb.HealthListRequest) (*healthpb.HealthListResponse, error) {
-	statuses := make(map[string]*healthpb.HealthCheckResponse, len(s.serving))
-	for service := range s.serving {
+	services := slices.Collect(maps.Keys(s.serving))
+	if s.directory != nil {
+		services = append(services, s.directory.Services()...)
+	}
+	statuses := make(map[string]*healthpb.HealthCheckResponse, len(services))
+	for _, service := range services {
 		statuses[service] = s.answer(service)
 	}
 	return &healthpb.HealthListResponse{Statuses: statuses}, nil
@@ -114,16 +141,26 @@ func (s *server) Watch(req *healthpb.HealthCheckRequest, stream healthpb.Health_
 		return closed
 	}
 	var last *healthpb.HealthCheckResponse
-	for range s.reg.Watch(stream.Context()) {
+	for {
+		var listed <-chan struct{}
+		if s.directory != nil && s.serving[req.GetService()] == nil {
+			listed = s.directory.Changed()
+		}
+		changed, isLast := s.reg.Changed(), s.reg.IsClosed()
 		if resp := s.answer(req.GetService()); resp.Status != last.GetStatus() {
 			if err := stream.Send(resp); err != nil {
 				return err
 			}
 			last = resp
 		}
+		if isLast {
+			return closed
+		}
+		select {
+		case <-changed:
+		case <-listed:
+		case <-stream.Context().Done():
+			return status.FromContextError(stream.Context().Err()).Err()
+		}
 	}
-	if err := stream.Context().Err(); err != nil {
-		return status.FromContextError(err).Err()
-	}
-	return closed
 }

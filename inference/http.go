@@ -11,7 +11,8 @@ import (
 	"github.com/health/health/internal/safetext"
 )
 
-const maxPathLen = 2 << 10
+// maxTarget is the longest text that can name a model and its version.
+const maxTarget = maxNameLen + len("/versions/") + maxVersionLen
 
 // ServeHTTP answers the health routes, and 404 to anything else.
 func (s *Server) ServeHTTP(w http.ResponseWriter, req *http.Request) {
@@ -95,7 +96,11 @@ func (s *Server) resolve(path string) lookup {
 		return found
 	}
 	// Metadata, or the route of an extension: take the longest name.
-	for end := len(path); end > 0 && end <= maxPathLen; end = strings.LastIndexByte(path[:end], '/') {
+	end := len(path)
+	if end > maxTarget {
+		end = strings.LastIndexByte(path[:maxTarget+1], '/')
+	}
+	for ; end > 0; end = strings.LastIndexByte(path[:end], '/') {
 		if found := s.find(path[:end]); found.known && !strings.HasPrefix(path[end:], "/versions/") {
 			return found
 		}
@@ -123,7 +128,13 @@ func (s *Server) find(target string) lookup {
 			return found
 		}
 	}
-	return s.lookUp(Model{Name: target})
+	found := s.lookUp(Model{Name: target})
+	if !found.known { // a router may have folded the slash that ends a name into the next
+		if slashed := s.lookUp(Model{Name: target + "/"}); slashed.known {
+			return slashed
+		}
+	}
+	return found
 }
 
 type body struct {

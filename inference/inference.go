@@ -9,7 +9,8 @@
 // True is 200 and false is 503. Only a model that is unknown gives 404. For the
 // protocol's gRPC calls, see [Server.ModelReady].
 //
-// Each model is a check in the registry, so it shows in the log and the metrics.
+// Each model is a check in the registry, so it shows in the log and the metrics, and
+// a group can name it. While it loads it is pending, which is no failure.
 package inference
 
 import (
@@ -17,8 +18,10 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"path"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
@@ -35,7 +38,7 @@ const (
 
 // A Model names a model, or one version of it.
 type Model struct {
-	Name    string // any text of up to 1,024 bytes, slashes too
+	Name    string // up to 1,024 bytes that can stand in a path: slashes too, but not "//", "/./" or "/../"
 	Version string // up to 128 bytes, without a slash; empty if there are no versions
 }
 
@@ -61,18 +64,37 @@ type Server struct {
 	cfg        Config
 	someLoaded health.Gate // open while a model is loaded, or none is needed
 
-	mu     sync.RWMutex
-	models map[string]map[string]*model // by name, then version
-	loaded int
+	families sync.Map                      // a *family by name: requests read it, and wait for no lock
+	changed  atomic.Pointer[chan struct{}] // closed and replaced at each change
+
+	mu           sync.Mutex // for changes
+	counts       [states]int
+	everDeclared bool
+}
+
+// A family is the versions of one model.
+type family struct {
+	versions         sync.Map // a *model by version
+	declared, loaded atomic.Int32
 }
 
 type model struct {
-	check  string
 	gate   health.Gate
-	loaded bool
+	state  state // under the server's lock
+	loaded atomic.Bool
 }
 
-var errLoading = health.WithReason(errors.New("the model is loading"), "loading")
+type state uint8
+
+const (
+	unknown state = iota
+	loading
+	loaded
+	failed
+	states
+)
+
+var errNoModel = health.WithReason(errors.New("no model is loaded"), "no model is loaded")
 
 // New registers the check "models", and one for each of cfg.Models. After an
 // error it has registered nothing.
@@ -83,21 +105,21 @@ func New(reg *health.Registry, cfg Config) (*Server, error) {
 	}
 	errs = append(errs, validate.Duration("inference: Config.RetryAfter", cfg.RetryAfter))
 	cfg.RetryAfter = cmp.Or(cfg.RetryAfter, time.Second)
-	s := &Server{reg: reg, cfg: cfg, models: map[string]map[string]*model{}}
-	s.updateSomeLoaded()
+	s := &Server{reg: reg, cfg: cfg}
+	changed := make(chan struct{})
+	s.changed.Store(&changed)
 	checks := []health.Check{{Name: "models", Checker: &s.someLoaded}}
 	for _, id := range cfg.Models {
-		check, m, err := s.prepare(id, health.Enforce)
-		if err != nil {
-			errs = append(errs, err)
-			continue
+		check, m, err := s.prepare(id)
+		if errs = append(errs, err); err == nil {
+			s.move(id, m, loading, nil)
+			checks = append(checks, check)
 		}
-		s.add(id, m)
-		checks = append(checks, check)
 	}
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
+	s.updateSomeLoaded()
 	if err := reg.Register(checks...); err != nil {
 		return nil, fmt.Errorf("inference: %w", err)
 	}
@@ -105,93 +127,114 @@ func New(reg *health.Registry, cfg Config) (*Server, error) {
 }
 
 // Declare makes a model known, and not ready. Whatever becomes of it, it does
-// not take a server with other models out of service.
+// not take a server with other models out of service: its check is GroupOnly.
 func (s *Server) Declare(id Model) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	check, m, err := s.prepare(id, health.Observe)
+	check, m, err := s.prepare(id)
 	if err != nil {
 		return err
 	}
+	check.GroupOnly = true
 	if err := s.reg.Register(check); err != nil {
 		return fmt.Errorf("inference: %w", err)
 	}
-	s.add(id, m)
+	s.move(id, m, loading, nil)
 	return nil
 }
 
 // Loaded makes a declared model ready. Call it once requests would succeed.
-func (s *Server) Loaded(id Model) error {
-	return s.change(id, true, func(m *model) { m.gate.Open() })
-}
+func (s *Server) Loaded(id Model) error { return s.change(id, loaded, nil) }
 
 // Failed makes a declared model not ready, until Loaded. The reason may be nil.
 func (s *Server) Failed(id Model, reason error) error {
-	reason = health.NoGrace(outcome.OrReason(cmp.Or(reason, errors.New("the model has failed")), "model failed"))
-	return s.change(id, false, func(m *model) { m.gate.Shut(reason) })
+	err := fmt.Errorf("%s has failed", id.describe())
+	if reason != nil {
+		err = fmt.Errorf("%w: %w", err, outcome.Of(reason).Err)
+	}
+	return s.change(id, failed, health.NoGrace(health.WithReason(err, cmp.Or(health.ReasonOf(reason), "model failed"))))
 }
 
 // Unload forgets a declared model. Call it before freeing the model.
-func (s *Server) Unload(id Model) error {
-	return s.change(id, false, func(m *model) {
-		s.reg.Unregister(m.check)
-		if delete(s.models[id.Name], id.Version); len(s.models[id.Name]) == 0 {
-			delete(s.models, id.Name)
-		}
-	})
-}
+func (s *Server) Unload(id Model) error { return s.change(id, unknown, nil) }
 
-func (s *Server) change(id Model, loaded bool, apply func(*model)) error {
+func (s *Server) change(id Model, to state, failure error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	m := s.models[id.Name][id.Version]
+	m := s.model(id)
 	if m == nil {
 		return fmt.Errorf("inference: %s has not been declared", id.describe())
 	}
-	// In this order, the server is never ready without a model.
-	if m.loaded && !loaded {
-		s.loaded--
-		s.updateSomeLoaded()
-	}
-	apply(m)
-	if !m.loaded && loaded {
-		s.loaded++
-		s.updateSomeLoaded()
-	}
-	m.loaded = loaded
+	s.move(id, m, to, failure)
 	return nil
 }
 
+// move is the one place that changes a model's state. Requests see that a model is
+// loaded before any verdict does, and that it is not only after.
+func (s *Server) move(id Model, m *model, to state, failure error) {
+	found, _ := s.families.LoadOrStore(id.Name, new(family))
+	f, from := found.(*family), m.state
+	if from == unknown {
+		f.versions.Store(id.Version, m)
+		f.declared.Add(1)
+	}
+	if to == loaded && !m.loaded.Swap(true) {
+		f.loaded.Add(1)
+	}
+	m.state, s.everDeclared = to, true
+	s.counts[from]--
+	s.counts[to]++
+	if to != loaded { // in this order, the server is never ready without a model
+		s.updateSomeLoaded()
+	}
+	switch to {
+	case loaded:
+		m.gate.Open()
+		s.updateSomeLoaded()
+	case failed:
+		m.gate.Shut(failure)
+	case unknown:
+		s.reg.Unregister(id.CheckName())
+		if f.versions.Delete(id.Version); f.declared.Add(-1) == 0 {
+			s.families.Delete(id.Name)
+		}
+	}
+	if to != loaded && m.loaded.Swap(false) {
+		f.loaded.Add(-1)
+	}
+	next := make(chan struct{})
+	close(*s.changed.Swap(&next))
+}
+
 func (s *Server) updateSomeLoaded() {
-	if s.loaded > 0 || s.cfg.ReadyWithoutModels {
+	switch {
+	case s.counts[loaded] > 0 || s.cfg.ReadyWithoutModels:
 		s.someLoaded.Open()
-	} else {
-		s.someLoaded.Shut(health.WithReason(errors.New("no model is loaded"), "no model is loaded"))
+	case s.counts[loading] > 0 || !s.everDeclared:
+		s.someLoaded.Shut(health.NotYet(errNoModel))
+	default:
+		s.someLoaded.Shut(errNoModel)
 	}
 }
 
-func (s *Server) prepare(id Model, mode health.Mode) (health.Check, *model, error) {
+func (s *Server) prepare(id Model) (health.Check, *model, error) {
 	var problem string
-	switch {
+	switch route := "/" + strings.TrimSuffix(id.Name, "/"); {
 	case id.Name == "" || len(id.Name) > maxNameLen || !utf8.ValidString(id.Name):
 		problem = "needs a name of 1 to 1,024 bytes of UTF-8"
-	case len(id.Version) > maxVersionLen || strings.Contains(id.Version, "/"):
-		problem = "needs a version of at most 128 bytes, without a slash"
-	case s.models[id.Name][id.Version] != nil:
+	case path.Clean(route) != route || route == "/":
+		problem = `needs a name that can stand in a URL's path: routers rewrite "//", "/./" and "/../", and a slash at its start`
+	case len(id.Version) > maxVersionLen || strings.Contains(id.Version, "/") || id.Version == "." || id.Version == "..":
+		problem = "needs a version of at most 128 bytes, without a slash, and not . or .."
+	case s.model(id) != nil:
 		problem = "is already declared"
 	default:
-		m := &model{check: id.checkName()}
-		m.gate.Shut(errLoading)
-		return health.Check{Name: m.check, Checker: &m.gate, Mode: mode}, m, nil
+		m := new(model)
+		m.gate.Shut(health.NotYet(health.WithReason(fmt.Errorf("%s is loading", id.describe()), "loading")))
+		// A gate tells of its changes, so there is no need to poll it often.
+		return health.Check{Name: id.CheckName(), Checker: &m.gate, RetryInterval: 5 * time.Second}, m, nil
 	}
 	return health.Check{}, nil, fmt.Errorf("inference: %s %s", id.describe(), problem)
-}
-
-func (s *Server) add(id Model, m *model) {
-	if s.models[id.Name] == nil {
-		s.models[id.Name] = map[string]*model{}
-	}
-	s.models[id.Name][id.Version] = m
 }
 
 func (id Model) describe() string {
@@ -201,10 +244,12 @@ func (id Model) describe() string {
 	return "model " + safetext.Quote(id.Name) + " version " + safetext.Quote(id.Version)
 }
 
-// checkName is "model.iris" or "model.iris.2" where that is unambiguous. Checks
+// CheckName returns the name of the model's check, for a group or a variable.
+//
+// It is "model.iris" or "model.iris.2" where that is unambiguous. Checks
 // have a small alphabet and their variables ignore case, so any other name is
 // made legal and followed by a hash.
-func (id Model) checkName() string {
+func (id Model) CheckName() string {
 	const digits, letters = "0123456789", "abcdefghijklmnopqrstuvwxyz"
 	name := strings.TrimSuffix("model."+id.Name+"."+id.Version, ".")
 	if len(name) <= 100 && strings.Trim(id.Name, letters+digits) == "" && strings.Trim(id.Version, digits) == "" {

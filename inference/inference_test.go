@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -260,4 +261,75 @@ func TestMaintenanceReachesAModelsProbe(t *testing.T) {
 	assert.False(t, s.ModelReady(iris))
 	require.NoError(t, reg.Override(nil))
 	assert.True(t, s.ModelReady(iris))
+}
+
+func TestAGroupSeesALaterModelsTrueState(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var logged strings.Builder
+		bert := inference.Model{Name: "Bert/base"}
+		reg := healthtest.NewWith(t, health.Config{Logger: slog.New(slog.NewTextHandler(&logged, nil))})
+		s, err := inference.New(reg, inference.Config{Models: []inference.Model{iris}})
+		require.NoError(t, errors.Join(err, s.Loaded(iris), s.Declare(bert)))
+		group, err := reg.Group("bert", bert.CheckName())
+		require.NoError(t, err)
+		state := func() string {
+			time.Sleep(time.Minute)
+			res, _ := reg.Result(bert.CheckName())
+			require.True(t, reg.IsReady())
+			return fmt.Sprint(group.IsReady(), " ", res.Status, " ", res.Reason, " ", res.Failures > 0)
+		}
+		assert.Equal(t, "false pending loading false", state())
+		require.NoError(t, s.Loaded(bert))
+		assert.Equal(t, "true pass  false", state())
+		assert.NotRegexp(t, "WARN|ERROR", logged.String(), "loading is not failing")
+		assert.Contains(t, logged.String(), `model \"Bert/base\" is loading`)
+		require.NoError(t, s.Failed(bert, nil))
+		assert.Equal(t, "false fail model failed true", state())
+	})
+}
+
+func TestNoModelIsReadyOnAServerThatIsNotLive(t *testing.T) {
+	s, reg := start(t, inference.Config{Models: []inference.Model{iris}})
+	require.NoError(t, s.Loaded(iris))
+	require.NoError(t, reg.Register(health.Check{Name: "loop", Checker: new(health.Gate), Probes: health.Liveness}))
+	assert.False(t, s.ModelReady(iris))
+	assert.Contains(t, call(s, "GET", "/v2/models/iris/ready"), "503")
+}
+
+func TestBehindAServeMuxAModelIsServedOrRefusedWithTheCause(t *testing.T) {
+	s, _ := start(t, inference.Config{})
+	for _, name := range []string{"s3://bucket/m", "/models/m", "a/../b", "a/./b", ".", "/", "m//"} {
+		assert.ErrorContains(t, s.Declare(inference.Model{Name: name}), "can stand in a URL's path", name)
+	}
+	assert.ErrorContains(t, s.Declare(inference.Model{Name: "m", Version: ".."}), "needs a version")
+
+	mux := http.NewServeMux()
+	mux.Handle("/v2/", s.Guard(app))
+	server := httptest.NewServer(mux)
+	defer server.Close()
+	for _, m := range []inference.Model{iris, {Name: "dir/"}, {Name: strings.Repeat("n", 1024), Version: strings.Repeat("v", 128)}} {
+		require.NoError(t, errors.Join(s.Declare(m), s.Loaded(m)))
+		for _, action := range []string{"/ready", "/infer", "/files/" + strings.Repeat("x/", 3000)} {
+			resp, err := http.Get(server.URL + "/v2/models/" + strings.TrimSuffix(m.Name+"/versions/"+m.Version, "/versions/") + action)
+			require.NoError(t, err)
+			require.NoError(t, resp.Body.Close())
+			assert.Equal(t, 200, resp.StatusCode, "%.20s%.20s", m.Name, action)
+		}
+	}
+}
+
+func BenchmarkOneLoadedVersion(b *testing.B) {
+	for _, versions := range []int{1, 1000} {
+		b.Run(fmt.Sprint("of ", versions), func(b *testing.B) {
+			s, err := inference.New(healthtest.NewWith(b, health.Config{Logger: slog.New(slog.DiscardHandler)}), inference.Config{})
+			require.NoError(b, err)
+			for i := range versions {
+				require.NoError(b, s.Declare(inference.Model{Name: "iris", Version: fmt.Sprint(i)}))
+			}
+			require.NoError(b, s.Loaded(inference.Model{Name: "iris", Version: "0"}))
+			for b.Loop() {
+				s.ModelReady(iris)
+			}
+		})
+	}
 }

@@ -1,18 +1,40 @@
 package inference
 
-import "github.com/health/health"
+import (
+	"slices"
+)
 
 // ModelReady answers the protocol's gRPC call of that name, as the model's HTTP
-// route does. It is false for a model that is unknown, loading or failed, and
-// while the registry drains. Without a version, any one version will do.
+// route does. It is false for a model that is unknown, loading or failed; and unless
+// the registry has started, is live, and is neither draining nor in maintenance.
+// Without a version, any one version will do.
 //
 // For ServerLive and ServerReady, use the registry's IsLive and IsReady.
 func (s *Server) ModelReady(id Model) bool { return s.wantsTraffic(s.lookUp(id)) }
 
-// wantsTraffic takes a drain and maintenance into account, for a balancer that
-// probes one model.
+// Serving is ModelReady for a model that is named as in a route: "iris", or
+// "iris/versions/2". With Services and Changed, it makes the server a
+// grpchealth.Directory.
+func (s *Server) Serving(name string) (serving, known bool) {
+	found := s.find(name)
+	return s.wantsTraffic(found), found.known
+}
+
+// Services returns the names of the models, sorted, without their versions.
+func (s *Server) Services() (names []string) {
+	for name := range s.families.Range {
+		names = append(names, name.(string))
+	}
+	slices.Sort(names)
+	return names
+}
+
+// Changed returns a channel that is closed at the next change of a model.
+func (s *Server) Changed() <-chan struct{} { return *s.changed.Load() }
+
+// wantsTraffic takes the life cycle into account, for a balancer that probes one model.
 func (s *Server) wantsTraffic(found lookup) bool {
-	return found.ready && !s.reg.IsDraining() && !s.reg.IsInMaintenance()
+	return found.ready && s.reg.IsStarted() && !s.reg.IsDraining() && !s.reg.IsInMaintenance() && s.reg.IsLive()
 }
 
 type lookup struct {
@@ -21,22 +43,20 @@ type lookup struct {
 }
 
 func (s *Server) lookUp(id Model) lookup {
-	s.mu.RLock()
-	defer s.mu.RUnlock()
-	versions := s.models[id.Name]
 	if id.Version != "" {
-		m := versions[id.Version]
-		return lookup{id, m != nil, m != nil && s.isReadyLocked(m)}
+		m := s.model(id)
+		return lookup{id, m != nil, m != nil && m.loaded.Load()}
 	}
-	for _, m := range versions {
-		if s.isReadyLocked(m) {
-			return lookup{id, true, true}
-		}
-	}
-	return lookup{id, len(versions) > 0, false}
+	f, known := s.families.Load(id.Name)
+	return lookup{id, known, known && f.(*family).loaded.Load() > 0}
 }
 
-func (s *Server) isReadyLocked(m *model) bool {
-	res, _ := s.reg.Result(m.check)
-	return m.loaded && (res.Mode == health.Off || res.Status == health.Pass || res.Status == health.Warn)
+// model returns exactly that version, or nil.
+func (s *Server) model(id Model) *model {
+	if f, ok := s.families.Load(id.Name); ok {
+		if m, ok := f.(*family).versions.Load(id.Version); ok {
+			return m.(*model)
+		}
+	}
+	return nil
 }

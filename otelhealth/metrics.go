@@ -6,8 +6,10 @@
 package otelhealth
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
@@ -18,6 +20,8 @@ import (
 const (
 	scope     = "github.com/health/health/otelhealth"
 	checkName = attribute.Key("health.check.name")
+	groupName = attribute.Key("health.group.name")
+	sdkLimit  = 2000
 	reasonKey = attribute.Key("health.check.reason")
 )
 
@@ -26,7 +30,9 @@ const (
 // point, to tell two registries apart.
 //
 // As OpenTelemetry has it for states, each x.status is 1 for the present value of
-// the attribute x.state, and 0 for the others.
+// the attribute x.state, and 0 for the others. An SDK keeps only 2,000 points of an
+// instrument by default. So where the zeros would not fit they are left out, and trouble
+// comes first, with GroupOnly checks, such as models, after all others.
 //
 //	health.probe.status          by health.probe.name: pass, fail
 //	health.group.status          by health.group.name: pass, fail
@@ -87,25 +93,36 @@ type state struct {
 }
 
 func (in *instruments) observe(_ context.Context, o metric.Observer) error {
+	groups, checks := in.reg.Groups(), in.reg.Report(health.Readiness|health.Liveness|health.Startup).Checks
+	slices.SortStableFunc(checks, func(a, b health.Result) int { return cmp.Compare(calm(&a), calm(&b)) })
+	zeros := max(len(checks)*len(in.status.values), len(groups)*len(in.group.values)) < sdkLimit
 	show := func(s state, present string, of ...attribute.KeyValue) {
 		for _, value := range s.values {
-			var n int64
 			if value == present {
-				n = 1
+				o.ObserveInt64(s.counter, 1, in.common, metric.WithAttributes(append(of, s.key.String(value))...))
+			} else if zeros || s.key == in.probe.key || s.key == in.maintenance.key {
+				o.ObserveInt64(s.counter, 0, in.common, metric.WithAttributes(append(of, s.key.String(value))...))
 			}
-			o.ObserveInt64(s.counter, n, in.common, metric.WithAttributes(append(of, s.key.String(value))...))
 		}
 	}
 	verdict := map[bool]string{true: "pass", false: "fail"}
 	for probe, passes := range map[health.Probe]bool{health.Readiness: in.reg.IsReady(), health.Liveness: in.reg.IsLive(), health.Startup: in.reg.IsStarted()} {
 		show(in.probe, verdict[passes], attribute.String("health.probe.name", probe.String()))
 	}
-	for _, group := range in.reg.Groups() {
-		show(in.group, verdict[group.IsReady()], attribute.String("health.group.name", group.Name()))
+	var ready []*health.Group
+	for _, group := range groups {
+		if group.IsReady() {
+			ready = append(ready, group)
+		} else {
+			show(in.group, "fail", groupName.String(group.Name()))
+		}
+	}
+	for _, group := range ready {
+		show(in.group, "pass", groupName.String(group.Name()))
 	}
 	show(in.maintenance, map[bool]string{true: "on", false: "off"}[in.reg.IsInMaintenance()])
 
-	for _, res := range in.reg.Report(health.Readiness | health.Liveness | health.Startup).Checks {
+	for _, res := range checks {
 		show(in.status, res.Status.String(), checkName.String(res.Name))
 		show(in.mode, res.Mode.String(), checkName.String(res.Name))
 		check := metric.WithAttributes(checkName.String(res.Name))
@@ -127,6 +144,15 @@ func (in *instruments) observe(_ context.Context, o metric.Observer) error {
 		o.ObserveInt64(in.failures, int64(res.Failures), in.common, check)
 	}
 	return nil
+}
+
+// calm ranks a check: the lower, the more it matters that it shows.
+func calm(res *health.Result) int {
+	rank := [...]int{health.Fail: 0, health.Warn: 1, health.Pending: 2, health.Pass: 3}[res.Status]
+	if res.GroupOnly {
+		rank += 4
+	}
+	return rank
 }
 
 // A builder makes instruments, and collects them and their errors.

@@ -17,7 +17,7 @@ import (
 // hook.
 //
 // Its attributes are health.check.name; health.check.state, the status afterwards;
-// health.attempt.result, which is pass, degraded, excused, fail or dropped; and
+// health.attempt.result, which is pass, degraded, excused, pending, fail or dropped; and
 // for a failure, excused or not, error.type, which is timeout, panic or _OTHER.
 func Hook(provider trace.TracerProvider) health.Hook {
 	if provider == nil {
@@ -33,6 +33,8 @@ func Hook(provider trace.TracerProvider) health.Hook {
 				result = "dropped"
 			case health.IsDegraded(a.Err) && !health.IsExcused(a.Err):
 				result = "degraded"
+			case a.Status == health.Pending && errors.Is(a.Err, health.ErrPending):
+				result = "pending"
 			case a.Err != nil:
 				if result = "fail"; health.IsExcused(a.Err) {
 					result = "excused"

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/health/health"
 )
@@ -20,8 +21,16 @@ func followStatus(ctx context.Context, reg *health.Registry) <-chan string {
 	statuses := make(chan string)
 	go func() {
 		for range reg.Watch(ctx) {
+			began := time.Now()
+			line := status(reg)
+			took := time.Since(began)
 			select {
-			case statuses <- status(reg):
+			case statuses <- line:
+			case <-ctx.Done():
+			}
+			// The line costs more the more checks there are, and thousands may be on their way.
+			select {
+			case <-time.After(min(20*took, time.Second)):
 			case <-ctx.Done():
 			}
 		}

@@ -4,8 +4,12 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
+	"net"
 	"os"
+	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"testing"
@@ -256,4 +260,29 @@ func TestOutsideSystemdNothingRuns(t *testing.T) {
 		_, err := systemd.Notify(healthtest.New(t))
 		require.NoError(t, err)
 	})
+}
+
+// BenchmarkRegistering adds 3,000 checks one by one, to a registry that is not ready.
+func BenchmarkRegistering(b *testing.B) {
+	socket, err := net.ListenPacket("unixgram", filepath.Join(b.TempDir(), "notify"))
+	require.NoError(b, err)
+	defer socket.Close()
+	go func() { _, _ = io.Copy(io.Discard, socket.(io.Reader)) }()
+	for name, addr := range map[string]string{"alone": "", "under systemd": socket.LocalAddr().String()} {
+		b.Run(name, func(b *testing.B) {
+			b.Setenv("NOTIFY_SOCKET", addr)
+			for b.Loop() {
+				reg := health.New(health.Config{Logger: slog.New(quiet)})
+				stop, err := systemd.Notify(reg)
+				require.NoError(b, err)
+				reg.Start()
+				for i := range 3000 {
+					require.NoError(b, reg.Register(health.Check{Name: fmt.Sprint("c", i), Checker: new(health.Gate)}))
+					runtime.Gosched()
+				}
+				reg.Close()
+				stop()
+			}
+		})
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -21,6 +22,7 @@ import (
 
 	"github.com/health/health"
 	"github.com/health/health/healthtest"
+	"github.com/health/health/inference"
 	"github.com/health/health/otelhealth"
 )
 
@@ -140,4 +142,29 @@ func TestEachAttemptIsASpanThatEndsWithTheRegistrysJudgement(t *testing.T) {
 			assert.Equal(t, step.took, span.EndTime().Sub(span.StartTime()))
 		}
 	})
+}
+
+func TestTroubleShowsAmongMoreModelsThanTheSDKKeeps(t *testing.T) {
+	for _, n := range []int{500, 2500} {
+		reg := healthtest.NewWith(t, health.Config{Logger: slog.New(slog.DiscardHandler)}, health.Check{Name: "warehouse", Checker: new(health.Gate)})
+		models, err := inference.New(reg, inference.Config{})
+		require.NoError(t, err)
+		for i := range n {
+			m := inference.Model{Name: fmt.Sprint("m", i)}
+			require.NoError(t, errors.Join(models.Declare(m), models.Loaded(m)))
+		}
+		require.NoError(t, errors.Join(models.Failed(inference.Model{Name: "m99"}, nil), models.Declare(inference.Model{Name: "z"})))
+		reader := metric.NewManualReader()
+		_, err = otelhealth.Register(reg, metric.NewMeterProvider(metric.WithReader(reader)))
+		require.NoError(t, err)
+		for range 2 {
+			assert.Subset(t, collect(t, reader), []string{
+				"updown health.check.status [1] health.check.name=warehouse,health.check.state=fail 1",
+				"updown health.check.mode.status [1] health.check.mode.state=enforce,health.check.name=warehouse 1",
+				"gauge health.check.up [] health.check.name=warehouse 0",
+				"updown health.check.status [1] health.check.name=model.m99,health.check.state=fail 1",
+				"updown health.check.status [1] health.check.name=model.z,health.check.state=pending 1",
+			}, n)
+		}
+	}
 }
