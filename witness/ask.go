@@ -113,7 +113,11 @@ func (f *Fleet) survey(ctx context.Context, warning error) error {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.noteContactLocked(answers)
-		f.trouble, f.nextSurvey = trouble, time.Now().Add(max(gap, time.Duration(len(answers))*requestGap))
+		gap = max(gap, time.Duration(len(answers))*requestGap)
+		if !f.contact.met { // replicas that start together miss one another at first
+			gap = min(gap, max(roundGap, 2*time.Since(f.contact.lostSince)))
+		}
+		f.trouble, f.nextSurvey = trouble, time.Now().Add(gap)
 	})
 	f.mu.Lock()
 	trouble := f.trouble

@@ -1,9 +1,10 @@
-// Mesh shows three replicas riding out a short etcd outage, and one of them
-// leaving service in a long one. Then it shows how a witness keeps all of them
-// serving when etcd is down for everyone. It needs nothing but Go: etcd runs
-// inside it.
+// Mesh runs three replicas that register in etcd, cache one another's records, and
+// forward gRPC calls to whoever holds a model. It puts them through outages, a restart
+// and a kill, and prints their verdicts beside the calls that a steady client has lost.
+// It needs nothing but Go: etcd runs inside it.
 //
-// It ends within a minute, with exit status 0 only if every answer was right.
+// It ends within a minute, with exit status 0 only if every answer was right and
+// nothing but the kill lost a call. replica.go is the part to copy.
 package main
 
 import (
@@ -25,12 +26,13 @@ import (
 type options struct {
 	endpoints string
 	keep      bool
-	limit     time.Duration // for the acts
+	limit     time.Duration // for the scenes
 }
 
 func main() {
+	beReplica()
 	opts := options{limit: 55 * time.Second}
-	flag.StringVar(&opts.endpoints, "endpoints", "", "use your own etcd, at these comma-separated `host:port`s; it is only read, and never stopped")
+	flag.StringVar(&opts.endpoints, "endpoints", "", "use your own etcd, at these comma-separated `host:port`s; it gets three keys under /health-mesh-demo/, which expire, and is never stopped")
 	flag.BoolVar(&opts.keep, "keep", false, "stay up afterwards, for curl, until interrupted")
 	flag.Parse()
 
@@ -60,25 +62,25 @@ func run(ctx context.Context, out io.Writer, opts options) error {
 		defer cluster.Close()
 		endpoints = cluster.Endpoints()
 	}
-	var replicas []*replica
-	for _, name := range []string{"a", "b", "c"} {
-		r, err := newReplica(name, endpoints)
-		if err != nil {
-			return fmt.Errorf("replica %s: %w", name, err)
-		}
-		defer r.close()
-		replicas = append(replicas, r)
+	fmt.Fprintf(out, "\nEach replica tolerates losing etcd for %v. A cell is its answer to GET /readyz.\n\n", grace)
+	s := newStage(show, out, endpoints, cluster)
+	defer s.close()
+	s.blink()
+	s.cutOff()
+	s.outage()
+	s.deletion()
+	s.rollingRestart(2*time.Second, s.c)
+	s.kill()
+	if err := s.finish(); err != nil {
+		return fmt.Errorf("%w\n%s", err, s.logs())
 	}
-
-	if err := actOne(show, out, replicas); err != nil {
-		return err
-	}
-	if err := actTwo(show, out, replicas, cluster); err != nil {
-		return err
-	}
-	fmt.Fprintln(out, "\nEvery answer was as promised.")
+	calls, lost := s.client.tally()
+	fmt.Fprintf(out, "\nEvery answer was as promised. Of %d calls, the kill lost %d, and nothing else lost any.\n", calls, len(lost))
 	if opts.keep {
-		printURLs(out, replicas)
+		fmt.Fprintln(out, "\nStill serving; Ctrl-C ends it.")
+		for _, r := range s.replicas() {
+			fmt.Fprintf(out, "  curl 'http://%s/readyz?verbose'   # %s\n", r.settings.HTTP, r.name)
+		}
 		<-ctx.Done()
 	}
 	return nil
@@ -93,15 +95,4 @@ func parseEndpoints(list string) (endpoints []string, _ error) {
 		endpoints = append(endpoints, addr)
 	}
 	return endpoints, nil
-}
-
-func printURLs(out io.Writer, replicas []*replica) {
-	fmt.Fprintln(out, "\nStill serving; Ctrl-C ends it.")
-	for _, r := range replicas {
-		fmt.Fprintf(out, "\nreplica %s\n", r.name)
-		for _, s := range r.services {
-			fmt.Fprintf(out, "  curl '%s/readyz?verbose'   # %s\n", s.url, s.setup)
-		}
-		fmt.Fprintf(out, "  curl -X POST %s/cut        # or /heal\n", r.services[0].url)
-	}
 }

@@ -2,161 +2,111 @@ package main
 
 import (
 	"context"
-	"fmt"
-	"log/slog"
+	"encoding/json"
+	"errors"
 	"net"
 	"net/http"
 	"time"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/lab"
+	"github.com/health/health/backends"
+	"github.com/health/health/drain"
+	"github.com/health/health/grpchealth"
 	"github.com/health/health/kvstore"
 	"github.com/health/health/witness"
 )
 
-// These are short so that the demo is. In production, keep the default interval
-// and timeout.
+// This file is the part to copy: one replica's wiring.
+
+// These are short so that the demo is. In production, give a grace of 30s and leave the rest out.
 const (
-	grace    = 5 * time.Second
+	grace    = 4 * time.Second
+	ttl      = 6 * time.Second
 	interval = 250 * time.Millisecond
 	timeout  = time.Second
+	delay    = time.Second
 )
 
-// A setup is one way to configure the service.
-type setup string
-
-const (
-	flagOn    setup = "KV_READINESS=on"
-	flagOff   setup = "KV_READINESS=off"
-	witnessed setup = "KV_READINESS=on, with witness"
-)
-
-// A replica has its own etcd client, over a link that can be cut. It runs the
-// service once for each setup, so that they can be compared in the same outage.
-type replica struct {
-	name     string
-	link     lab.Link
-	client   *clientv3.Client
-	services []*service
+// settings are what a replica is started with.
+type settings struct {
+	Models     []string // that it holds
+	GRPC, HTTP string   // where it listens
+	Etcd       []string
+	Prefix     string   // of the records
+	Witnesses  []string // the URLs of all replicas' witnesses
 }
 
-type service struct {
-	setup  setup
-	url    string
-	reg    *health.Registry
-	server *http.Server
-}
-
-func newReplica(name string, endpoints []string) (_ *replica, err error) {
-	r := &replica{name: name}
-	defer func() {
-		if err != nil {
-			r.close()
-		}
-	}()
-	if r.link, err = lab.NewLink(endpoints); err != nil {
-		return nil, err
-	}
-	if r.client, err = clientv3.New(kvstore.Tune(clientv3.Config{Endpoints: r.link.Addrs(), Logger: zap.NewNop()})); err != nil {
-		return nil, err
-	}
-	for _, setup := range []setup{flagOn, flagOff} {
-		l, err := lab.Listen()
-		if err != nil {
-			return nil, err
-		}
-		if err := r.serve(setup, nil, l); err != nil {
-			return nil, err
-		}
-	}
-	return r, nil
-}
-
-// addWitnesses gives each replica a service whose check is wrapped in a witness.
-func addWitnesses(ctx context.Context, replicas []*replica) error {
-	var urls []string
-	listeners := make([]net.Listener, len(replicas))
-	for i := range replicas {
-		var err error
-		if listeners[i], err = lab.Listen(); err != nil {
-			return err
-		}
-		urls = append(urls, "http://"+listeners[i].Addr().String()+"/witness")
-	}
-	for i, r := range replicas {
-		if err := r.serve(witnessed, witness.Static(urls...), listeners[i]); err != nil {
-			return err
-		}
-	}
-	return start(ctx, replicas)
-}
-
-// start starts the services that are new, and waits until all are ready.
-func start(ctx context.Context, replicas []*replica) error {
-	ctx, cancel := context.WithTimeout(ctx, 15*time.Second)
-	defer cancel()
-	for _, r := range replicas {
-		for _, s := range r.services {
-			s.reg.Start()
-			if err := s.reg.WaitReady(ctx); err != nil {
-				return fmt.Errorf("replica %s: %w", r.name, err)
-			}
-		}
-	}
-	return nil
-}
-
-// serve adds a service, which has a witness unless peers is nil.
-func (r *replica) serve(setup setup, peers witness.Peers, l net.Listener) error {
-	env := map[string]string{"KV_READINESS": "on"}
-	if setup == flagOff {
-		env["KV_READINESS"] = "off"
-	}
-	reg := health.New(health.Config{
-		Env:        env,
-		Logger:     slog.New(slog.DiscardHandler),
-		ShowErrors: func(*http.Request) bool { return true }, // it listens on loopback only
-	})
-	mux := http.NewServeMux()
-	var etcd health.Checker = kvstore.New(r.client, kvstore.Config{})
-	if peers != nil {
-		fleet, err := witness.NewFleet(reg, witness.Config{Name: "mesh", Peers: peers})
-		if err != nil {
-			return err
-		}
-		mux.Handle("/witness", fleet)
-		etcd = fleet.Guard("etcd", etcd)
-	}
-	err := reg.Register(health.Check{
-		Name: "etcd", Checker: etcd, Flag: "KV_READINESS",
-		Grace: grace, Interval: interval, Timeout: timeout,
-	})
+// serve runs a replica until ctx ends, and then drains it.
+func serve(ctx context.Context, s settings) error {
+	client, err := clientv3.New(kvstore.Tune(clientv3.Config{Endpoints: s.Etcd, Logger: zap.NewNop()}))
 	if err != nil {
 		return err
 	}
-	reg.Mount(mux)
-	mux.HandleFunc("POST /cut", func(http.ResponseWriter, *http.Request) { r.link.Blackhole() })
-	mux.HandleFunc("POST /heal", func(w http.ResponseWriter, _ *http.Request) {
-		if err := r.link.Heal(); err != nil {
-			http.Error(w, err.Error(), http.StatusInternalServerError)
-		}
-	})
-	s := &service{setup, "http://" + l.Addr().String(), reg, &http.Server{Handler: mux}}
-	r.services = append(r.services, s)
-	go func() { _ = s.server.Serve(l) }() // a failure shows in the next probe
-	return nil
-}
+	defer client.Close()
+	pool := grpchealth.NewPool(grpc.WithTransportCredentials(insecure.NewCredentials()))
+	defer pool.Close()
+	peers, err := backends.NewPeers(backends.PeersConfig{Probe: pool.Probe})
+	if err != nil {
+		return err
+	}
+	defer peers.Close()
 
-func (r *replica) close() {
-	for _, s := range r.services {
-		s.reg.Close()
-		_ = s.server.Close()
+	// A record's key is a replica's address, and its value the models there.
+	models, _ := json.Marshal(s.Models) // strings cannot fail
+	own := kvstore.NewRegistration(client, kvstore.RegistrationConfig{Key: s.Prefix + s.GRPC, Value: string(models), TTL: ttl})
+	routes := kvstore.NewFeed(client, kvstore.FeedConfig{Prefix: s.Prefix, Mirror: func(records map[string]string) error {
+		return peers.Follow(holdings(records))
+	}})
+
+	reg := health.New(health.Config{})
+	fleet, err := witness.NewFleet(reg, witness.Config{Name: "mesh", Peers: witness.Static(s.Witnesses...)})
+	if err != nil {
+		return err
 	}
-	if r.client != nil {
-		_ = r.client.Close()
+	for name, checker := range map[string]health.Checker{"record": own, "routes": routes} {
+		check := health.Check{Name: name, Checker: fleet.Guard(name, checker), Grace: grace, Interval: interval, Timeout: timeout}
+		if err := reg.Register(check); err != nil {
+			return err
+		}
 	}
-	r.link.Close()
+	drainer, err := drain.New(reg, drain.Config{Delay: delay, Quiet: delay / 4})
+	if err != nil {
+		return err
+	}
+	answers, err := grpchealth.NewServer(reg, grpchealth.ServerConfig{})
+	if err != nil {
+		return err
+	}
+	server := grpc.NewServer(grpchealth.DrainOption(drainer), grpc.ConnectionTimeout(3*time.Second))
+	healthpb.RegisterHealthServer(server, answers)
+	server.RegisterService(router{s.Models, peers, pool}.service(), nil)
+	mux := http.NewServeMux()
+	mux.Handle("/witness", fleet)
+	reg.Mount(mux)
+	web := &http.Server{Addr: s.HTTP, Handler: drainer.Wrap(mux), ConnState: drainer.ConnState}
+	listener, err := net.Listen("tcp", s.GRPC)
+	if err != nil {
+		return err
+	}
+
+	// Not ctx: requests need the routes while the replica drains.
+	work, stop := context.WithCancel(context.Background())
+	defer stop()
+	failed := make(chan error, 4)
+	go func() { failed <- own.Run(work) }()
+	go func() { failed <- routes.Run(work) }()
+	go func() { failed <- server.Serve(listener) }()
+	go func() { failed <- web.ListenAndServe() }()
+	reg.Start()
+	select {
+	case <-ctx.Done():
+	case err = <-failed:
+	}
+	return errors.Join(err, drainer.Shutdown(web, grpchealth.Stopper(server)))
 }

@@ -64,7 +64,7 @@ var (
 var packages = strings.Fields(`
 	context crypto/subtle database/sql database/sql/driver errors log log/slog rand=math/rand/v2 net/http net/http/httptest os os/signal syscall
 	testing testing/synctest time
-	encoding/json fmt ~/internal/lab/manual/pb
+	encoding/json fmt strings google.golang.org/grpc/credentials/insecure ~/internal/lab/manual/pb
 	~ ~/backends ~/drain ~/grpchealth ~/healthtest ~/httpprobe ~/inference ~/kvstore ~/promhealth ~/reload ~/tcpprobe ~/witness
 	~/redisprobe ~/sqlprobe ~/systemd
 	clientv3=go.etcd.io/etcd/client/v3 go.etcd.io/etcd/client/v3/concurrency go.etcd.io/etcd/api/v3/mvccpb go.uber.org/zap

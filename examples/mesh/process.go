@@ -1,0 +1,78 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+
+	"github.com/health/health/internal/lab"
+)
+
+// settingsVariable makes this program a replica.
+const settingsVariable = "MESH_REPLICA"
+
+// beReplica does not return if this process is to be one. It drains when its input
+// ends, which works on every system, and also when the demo dies.
+func beReplica() {
+	var s settings
+	if json.Unmarshal([]byte(os.Getenv(settingsVariable)), &s) != nil {
+		return
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	go func() { _, _ = io.Copy(io.Discard, os.Stdin); stop() }()
+	if err := serve(ctx, s); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+// A replica is a process, with a link to etcd that can be cut.
+type replica struct {
+	name     string
+	settings settings
+	link     lab.Link
+	log      lab.Output
+	cmd      *exec.Cmd
+	input    io.Closer
+	ended    chan struct{}
+}
+
+func (r *replica) start() error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	text, _ := json.Marshal(r.settings) // strings cannot fail
+	cmd, ended := exec.Command(self), make(chan struct{})
+	cmd.Env, cmd.Stderr = append(os.Environ(), settingsVariable+"="+string(text)), &r.log
+	if r.input, err = cmd.StdinPipe(); err != nil {
+		return err
+	}
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	r.cmd, r.ended = cmd, ended
+	go func() { _ = cmd.Wait(); close(ended) }() // its ProcessState has the result
+	return nil
+}
+
+func (r *replica) drain() error { return r.input.Close() }
+
+func (r *replica) kill() error {
+	err := r.cmd.Process.Kill()
+	<-r.ended
+	return err
+}
+
+func (r *replica) hasEnded() bool {
+	select {
+	case <-r.ended:
+		return true
+	default:
+		return false
+	}
+}
