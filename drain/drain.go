@@ -4,8 +4,7 @@
 // sending to it for some seconds. [Drainer.Shutdown] first turns readiness off
 // and keeps serving until they have stopped.
 //
-// Give each server both [Drainer.Wrap] and [Drainer.ConnState]. Handling signals
-// is left to the caller.
+// Give each HTTP server to [Drainer.Attach]. Handling signals is left to the caller.
 package drain
 
 import (
@@ -13,7 +12,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -23,6 +21,7 @@ import (
 
 	"github.com/health/health"
 	"github.com/health/health/internal/logqueue"
+	"github.com/health/health/internal/probemark"
 	"github.com/health/health/internal/validate"
 )
 
@@ -36,15 +35,15 @@ type Config struct {
 	// Quiet is how long no request must arrive, after Delay. Zero means 2s.
 	Quiet time.Duration
 
-	// Timeout limits the whole shutdown. Its last fifth is kept for running
-	// requests to finish, so Delay and Quiet must fit in the rest. Zero means 25s.
+	// Timeout limits the whole shutdown. Its last fifth is kept for running requests to
+	// finish, so Delay and Quiet must fit in the rest. If recent requests have needed
+	// longer, the wait for quiet leaves them that. Zero means 25s.
 	Timeout time.Duration
 
-	// IsProbe tells the requests that do not restart the quiet period. Nil means
-	// those from the kubelet, and those for /readyz, /livez, /startupz, /healthz,
-	// /metrics or /witness, a path below them, or a health route of package
-	// inference. Whatever it says, a request is a probe if it reaches a handler
-	// of a registry, a group or a witness, or a health route of package inference.
+	// IsProbe tells the requests that do not restart the quiet period. It gets a gRPC
+	// call as a POST to the method's full name. Nil means those of well-known probers,
+	// and reads of well-known paths, such as /readyz and /metrics. Whatever it says, a
+	// request is a probe if it reaches one of this library's health handlers.
 	IsProbe func(*http.Request) bool
 }
 
@@ -67,11 +66,15 @@ type Drainer struct {
 	cfg Config
 	log logqueue.Queue
 
+	attached sync.Map    // the servers given to Attach, as keys
+	wraps    atomic.Bool // Wrap has been called
+	spare    spareConns  // of the servers that have ConnState instead
+	sawGRPC  atomic.Bool // some call may have come through Wrap
+
 	began        atomic.Pointer[time.Time] // nil until Shutdown
-	traffic      traffic                   // since began
-	sawHTTP2Body atomic.Bool               // likewise
+	sawHTTP2Body atomic.Bool               // since then
+	traffic      traffic
 	stopping     chan struct{}
-	spare        spareConns
 
 	running atomic.Int64  // handlers inside Wrap
 	idle    chan struct{} // signalled when running falls to zero, during Shutdown
@@ -83,9 +86,6 @@ func New(reg *health.Registry, cfg Config) (*Drainer, error) {
 	cfg.Delay = cmp.Or(cfg.Delay, 5*time.Second)
 	cfg.Quiet = cmp.Or(cfg.Quiet, 2*time.Second)
 	cfg.Timeout = cmp.Or(cfg.Timeout, 25*time.Second)
-	if cfg.IsProbe == nil {
-		cfg.IsProbe = isProbe
-	}
 	var errs []error
 	if reg == nil {
 		errs = append(errs, errors.New("drain: the registry is nil"))
@@ -98,13 +98,22 @@ func New(reg *health.Registry, cfg Config) (*Drainer, error) {
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
-	return &Drainer{reg: reg, cfg: cfg, log: logqueue.Queue{Logger: reg.Logger()}, stopping: make(chan struct{}), idle: make(chan struct{}, 1)}, nil
+	return &Drainer{
+		reg: reg, cfg: cfg, log: logqueue.Queue{Logger: reg.Logger()}, stopping: make(chan struct{}), idle: make(chan struct{}, 1),
+		traffic: traffic{cfg: &cfg, decided: make(chan struct{}, 1), running: map[*visit]struct{}{}, clients: map[string]bool{}},
+	}, nil
 }
 
 func (cfg Config) longestWait() time.Duration { return cfg.Timeout - cfg.Timeout/5 }
 
+// IsProbe reports whether a request looks like a probe, by Config.IsProbe or its default.
+func (d *Drainer) IsProbe(req *http.Request) bool { return probemark.Is(req, d.cfg.IsProbe) }
+
+// HasBegun reports whether Shutdown has been called.
+func (d *Drainer) HasBegun() bool { return d.began.Load() != nil }
+
 // Touch restarts the quiet period. Call it for each request that does not come
-// through Wrap. For gRPC, use the DrainOption of package grpchealth instead.
+// through an attached server. For gRPC, use the DrainOption of package grpchealth instead.
 func (d *Drainer) Touch() {
 	if d.began.Load() != nil {
 		d.traffic.touch()
@@ -117,10 +126,10 @@ func (d *Drainer) Touch() {
 // its client will reconnect to another replica.
 func (d *Drainer) Stopping() <-chan struct{} { return d.stopping }
 
-// Shutdown turns readiness off, waits for Delay and then for a quiet period,
-// closes the registry, shuts the servers down together, and waits for the
-// handlers inside Wrap. It returns within Timeout: nil if they all stopped in
-// order. It may be called only once. Such a handler that calls it would wait for
+// Shutdown turns readiness off, waits for Delay and then for a quiet period, shuts
+// the servers down together, waits for their handlers, and closes the registry. It
+// returns within Timeout: nil if they all stopped in order, and each *http.Server was
+// attached. It may be called only once. A handler that calls it would wait for
 // itself, so it must use another goroutine.
 //
 // It takes no context, since the one at hand has usually just been cancelled by
@@ -137,71 +146,27 @@ func (d *Drainer) Shutdown(servers ...Server) error {
 	defer cancel()
 
 	d.reg.Drain()
+	errs := d.unattached(servers)
+	for _, err := range errs {
+		d.log.Add(slog.LevelError, err.Error(), nil)
+	}
 	level, msg := slog.LevelInfo, "drain: requests have stopped; shutting down"
-	if !d.traffic.awaitQuiet(began.Add(d.cfg.Delay), d.cfg.Quiet, began.Add(d.cfg.longestWait())) {
-		level, msg = slog.LevelWarn, "drain: requests still arrive, but time is up; shutting down"
+	if !d.traffic.awaitQuiet(began) {
+		level, msg = slog.LevelWarn, "drain: requests may still arrive, but the rest of the time is needed to finish them; shutting down"
 	}
 	d.log.Add(level, msg, nil, "waited", time.Since(began).Round(time.Millisecond))
-	d.closeRegistry()
 	close(d.stopping)
-	d.spare.close()
-	return errors.Join(d.stop(ctx, servers), d.awaitHandlers(ctx))
-}
 
-// closeRegistry ends gRPC health streams, which would hold a graceful stop up.
-// Logs that block get at most a quarter of the time that is kept for requests.
-func (d *Drainer) closeRegistry() {
-	logged, done := context.WithTimeout(context.Background(), d.cfg.Timeout/20)
-	go func() {
-		defer done()
-		d.reg.Close()
-		d.log.Flush()
-	}()
-	<-logged.Done()
-}
+	// A server that shares ConnState and is not stopped must get its connections back.
+	d.spare.setClosing(true)
+	reopen := time.AfterFunc(d.cfg.moment()/5, func() { d.spare.setClosing(false) })
+	defer d.spare.setClosing(false)
+	defer reopen.Stop()
 
-// awaitHandlers waits for those that an http.Server forgets: the ones that have
-// hijacked their connection.
-func (d *Drainer) awaitHandlers(ctx context.Context) error {
-	for n := d.running.Load(); n > 0; n = d.running.Load() {
-		if ctx.Err() != nil {
-			return fmt.Errorf("drain: handlers still running after %v: %d (an endless one should watch Drainer.Stopping): %w", d.cfg.Timeout, n, ctx.Err())
-		}
-		select {
-		case <-d.idle:
-		case <-ctx.Done():
-		}
-	}
-	return nil
-}
-
-// stop shuts the servers down together.
-func (d *Drainer) stop(ctx context.Context, servers []Server) error {
-	errs := make([]error, len(servers))
-	var wg sync.WaitGroup
-	for i, s := range servers {
-		wg.Go(func() {
-			if err := d.stopOne(ctx, s); err != nil {
-				errs[i] = fmt.Errorf("drain: server %d: %w", i+1, err)
-			}
-		})
-	}
-	wg.Wait()
-	return errors.Join(errs...)
-}
-
-func (d *Drainer) stopOne(ctx context.Context, s Server) error {
-	result := make(chan error, 1)
-	go func() { result <- s.Shutdown(ctx) }()
-	select {
-	case err := <-result:
-		if err == nil || ctx.Err() == nil {
-			return err
-		}
-	case <-ctx.Done():
-	}
-	if closer, ok := s.(io.Closer); ok {
-		go closer.Close() //nolint:errcheck // it may block too, and the timeout is what to report
-	}
-	return fmt.Errorf("still busy after %v: %w", d.cfg.Timeout, ctx.Err())
+	// Closing the registry ends gRPC's health streams, which hold a server up. But a client
+	// fails its calls if its stream ends before it has been told to leave.
+	closeRegistry := sync.OnceFunc(d.closeRegistry)
+	defer closeRegistry()
+	defer time.AfterFunc(2*d.cfg.moment(), closeRegistry).Stop()
+	return errors.Join(append(errs, d.stop(ctx, servers, len(errs) == 0), d.awaitHandlers(ctx))...)
 }

@@ -30,8 +30,8 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	server := httptest.NewUnstartedServer(drainer.Wrap(reg.ReadyHandler()))
-	server.Config.ConnState = drainer.ConnState
+	server := httptest.NewUnstartedServer(reg.ReadyHandler())
+	drainer.Attach(server.Config)
 	server.Start()
 	defer server.Close()
 
@@ -81,7 +81,6 @@ func TestRequestsRestartTheQuietPeriodAndProbesDoNot(t *testing.T) {
 			start, stopped := time.Now(), make(chan time.Duration, 1)
 			go func() {
 				assert.NoError(t, d.Shutdown(drain.ServerFunc(func(context.Context) error {
-					assert.ErrorIs(t, reg.Err(health.Readiness), health.ErrClosed)
 					stopped <- time.Since(start)
 					return nil
 				})))
@@ -94,6 +93,8 @@ func TestRequestsRestartTheQuietPeriodAndProbesDoNot(t *testing.T) {
 				time.Sleep(time.Second)
 			}
 			assert.Equal(t, tc.want, <-stopped, tc)
+			synctest.Wait()
+			assert.True(t, reg.IsClosed())
 			assert.Equal(t, tc.want == 20*time.Second, strings.Contains(logged.String(), "level=WARN"), tc)
 		})
 	}
@@ -109,7 +110,7 @@ func TestTheDeadlineHoldsAndEveryFailureIsNamed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d, _ := newDrainer(t, drain.Config{})
 		start := time.Now()
-		err := d.Shutdown(make(stuckServer), drain.ServerFunc(func(context.Context) error { return errors.New("broken") }), new(http.Server))
+		err := d.Shutdown(make(stuckServer), drain.ServerFunc(func(context.Context) error { return errors.New("broken") }), attached(d))
 		assert.EqualError(t, err, "drain: server 1: still busy after 25s: context deadline exceeded\ndrain: server 2: broken")
 		assert.Equal(t, 25*time.Second, time.Since(start))
 		assert.ErrorContains(t, d.Shutdown(), "already been called")
@@ -126,4 +127,33 @@ func TestMistakesChangeNothing(t *testing.T) {
 	d, reg := newDrainer(t, drain.Config{})
 	assert.ErrorContains(t, d.Shutdown((*http.Server)(nil)), "a server is nil")
 	assert.True(t, reg.IsReady())
+}
+
+func attached(d *drain.Drainer) *http.Server {
+	server := new(http.Server)
+	d.Attach(server)
+	return server
+}
+
+func TestAServerThatIsNotAttachedIsNamedAndStopped(t *testing.T) {
+	for name, wire := range map[string]func(*drain.Drainer, *http.Server){
+		"nothing":        func(*drain.Drainer, *http.Server) {},
+		"only Wrap":      func(d *drain.Drainer, s *http.Server) { s.Handler = d.Wrap(http.NotFoundHandler()) },
+		"only ConnState": func(d *drain.Drainer, s *http.Server) { s.ConnState = d.ConnState },
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			d, _ := newDrainer(t, drain.Config{})
+			server := new(http.Server)
+			wire(d, server)
+			assert.EqualError(t, d.Shutdown(server), "drain: server 1 is not attached, so it may lose requests: call Drainer.Attach before it serves", name)
+			assert.ErrorIs(t, server.ListenAndServe(), http.ErrServerClosed)
+		})
+	}
+}
+
+func TestAServerThatPanicsIsAnError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d, _ := newDrainer(t, drain.Config{})
+		assert.ErrorContains(t, d.Shutdown(drain.ServerFunc(func(context.Context) error { panic("broken") })), "broken")
+	})
 }

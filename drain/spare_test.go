@@ -26,17 +26,18 @@ func TestASpareConnectionIsClosedAndABusyOneIsNot(t *testing.T) {
 			d, _ := newDrainer(t, drain.Config{Delay: time.Millisecond, Quiet: time.Millisecond, Timeout: time.Minute})
 			spareClosed, release := context.WithCancel(t.Context())
 			defer release()
-			server := httptest.NewUnstartedServer(d.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 				assert.NoError(t, http.NewResponseController(w).Flush())
 				<-spareClosed.Done()
 				_, _ = io.WriteString(w, "whole")
-			})))
+			}))
 			t.Cleanup(server.Close)
 			protocols := new(http.Protocols)
 			protocols.SetHTTP1(tc.major == 1)
 			protocols.SetHTTP2(tc.major == 2)
 			protocols.SetUnencryptedHTTP2(tc.major == 2)
-			server.Config.ConnState, server.Config.Protocols, server.EnableHTTP2 = d.ConnState, protocols, tc.major == 2
+			server.Config.Handler, server.Config.ConnState = d.Wrap(server.Config.Handler), d.ConnState
+			server.Config.Protocols, server.EnableHTTP2 = protocols, tc.major == 2
 			if tc.tls {
 				server.StartTLS()
 			} else {
@@ -72,4 +73,51 @@ func TestASpareConnectionIsClosedAndABusyOneIsNot(t *testing.T) {
 			assert.Equal(t, "whole", string(body))
 		})
 	}
+}
+
+// An oddListener hands out connections that cannot be a map's key, or holds one back
+// until it is closed.
+type oddListener struct {
+	net.Listener
+	wrap func(net.Conn) net.Conn
+}
+
+func (l oddListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return l.wrap(conn), nil
+}
+
+func TestAConnectionThatCannotBeComparedIsServed(t *testing.T) {
+	type withFunc struct {
+		net.Conn
+		_ func()
+	}
+	d, _ := newDrainer(t, drain.Config{})
+	server := httptest.NewUnstartedServer(http.NotFoundHandler())
+	server.Listener = oddListener{server.Listener, func(c net.Conn) net.Conn { return withFunc{Conn: c} }}
+	d.Attach(server.Config)
+	go func() { _ = server.Config.Serve(server.Listener) }() // httptest would panic itself
+	defer server.Config.Close()
+	resp, err := http.Get("http://" + server.Listener.Addr().String())
+	require.NoError(t, err)
+	assert.NoError(t, resp.Body.Close())
+}
+
+func TestAConnectionThatIsAcceptedLastIsClosedToo(t *testing.T) {
+	d, _ := newDrainer(t, drain.Config{Delay: time.Millisecond, Quiet: time.Millisecond, Timeout: 4 * time.Second})
+	accepted, stopping := make(chan struct{}), make(chan struct{})
+	server := httptest.NewUnstartedServer(nil)
+	server.Listener = oddListener{server.Listener, func(c net.Conn) net.Conn { close(accepted); <-stopping; return c }}
+	d.Attach(server.Config)
+	server.Config.RegisterOnShutdown(func() { close(stopping) })
+	server.Start()
+	defer server.Close()
+	spare, err := net.Dial("tcp", server.Listener.Addr().String())
+	require.NoError(t, err)
+	defer spare.Close()
+	<-accepted
+	assert.NoError(t, d.Shutdown(server.Config), "the server alone would wait for 5s")
 }

@@ -2,20 +2,25 @@ package grpchealth
 
 import (
 	"context"
-	"strings"
+	"net/http"
+	"net/url"
 	"sync/atomic"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/stats"
 
 	"github.com/health/health/drain"
+	"github.com/health/health/internal/httpfirst"
+	"github.com/health/health/internal/usercode"
 )
 
 // Stopper returns what [drain.Drainer.Shutdown] needs to stop a gRPC server. It
 // stops the server gracefully, and by force when time runs out. It then returns
 // at once, although GracefulStop and Stop can both block: on a connection that
 // has not finished its handshake, or a handler that ignores its context. So do
-// not also defer Stop.
+// not also defer Stop. If the server is also served through its ServeHTTP, give
+// Shutdown that HTTP server too: it is stopped first.
 //
 // Give the server a [grpc.ConnectionTimeout] under a fifth of the drain's
 // Timeout. Until every handshake has ended, no client is told to leave.
@@ -26,14 +31,14 @@ func Stopper(server *grpc.Server) drain.Server {
 		return nil
 	}
 	return drain.ServerFunc(func(ctx context.Context) error {
-		stopped := make(chan struct{})
-		go func() {
-			defer close(stopped)
-			server.GracefulStop()
-		}()
+		httpfirst.Wait(ctx)
+		stopped := make(chan error, 1)
+		if ctx.Err() == nil {
+			go usercode.Run(func() error { server.GracefulStop(); return nil }, func(err error) { stopped <- err })
+		}
 		select {
-		case <-stopped:
-			return nil
+		case err := <-stopped:
+			return err
 		case <-ctx.Done():
 			go server.Stop()
 			return ctx.Err()
@@ -44,7 +49,10 @@ func Stopper(server *grpc.Server) drain.Server {
 // DrainOption lets a drainer see a gRPC server's traffic. The first call on each
 // connection restarts the quiet period, since it shows that a load balancer still
 // sends clients here. Later calls do not: a client keeps its connection until the
-// server stops, and then moves without losing a call. Health calls never count.
+// server stops, and then moves without losing a call. Probes never count.
+//
+// With it, the health service's Watch does not report the drain. A client that heard of
+// it would fail its calls, and not look for another server before this one stops.
 //
 // A nil drainer gives an option that does nothing.
 func DrainOption(drainer *drain.Drainer) grpc.ServerOption {
@@ -57,16 +65,39 @@ func DrainOption(drainer *drain.Drainer) grpc.ServerOption {
 // newcomers touches a drainer once for each connection.
 type newcomers struct{ drainer *drain.Drainer }
 
+// A client is one connection.
+type client struct {
+	drainer *drain.Drainer
+	called  atomic.Bool
+}
+
+type clientKey struct{}
+
 func (n newcomers) TagConn(ctx context.Context, _ *stats.ConnTagInfo) context.Context {
-	return context.WithValue(ctx, n, new(atomic.Bool))
+	c := &client{drainer: n.drainer}
+	// Through ServeHTTP each call looks like a connection, and the drainer sees it anyway.
+	c.called.Store(ctx.Value(http.ServerContextKey) != nil)
+	return context.WithValue(ctx, clientKey{}, c)
 }
 
 func (n newcomers) TagRPC(ctx context.Context, info *stats.RPCTagInfo) context.Context {
-	called, ok := ctx.Value(n).(*atomic.Bool)
-	if ok && !strings.HasPrefix(info.FullMethodName, "/grpc.health.v1.Health/") && called.CompareAndSwap(false, true) {
+	if c, ok := ctx.Value(clientKey{}).(*client); ok && !c.called.Load() && !n.drainer.IsProbe(asRequest(ctx, info.FullMethodName)) {
+		c.called.Store(true)
 		n.drainer.Touch()
 	}
 	return ctx
+}
+
+// asRequest returns as much of a call as tells a probe.
+func asRequest(ctx context.Context, method string) *http.Request {
+	header := http.Header{"User-Agent": metadata.ValueFromIncomingContext(ctx, "user-agent")}
+	return (&http.Request{Method: http.MethodPost, URL: &url.URL{Path: method}, Header: header, ProtoMajor: 2, Body: http.NoBody}).WithContext(ctx)
+}
+
+// isShuttingDown reports whether a call's server will soon tell its client to leave.
+func isShuttingDown(ctx context.Context) bool {
+	c, ok := ctx.Value(clientKey{}).(*client)
+	return ok && c.drainer.HasBegun()
 }
 
 func (newcomers) HandleConn(context.Context, stats.ConnStats) {}

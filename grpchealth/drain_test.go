@@ -59,6 +59,8 @@ func TestOnlyNewClientsHoldADrain(t *testing.T) {
 		{"/shop.Orders/Get", false, 7 * time.Second},
 		{"/shop.Orders/Get", true, 11500 * time.Millisecond},
 		{"/grpc.health.v1.Health/Check", true, 7 * time.Second},
+		{"/AWS.ALB/healthcheck", true, 7 * time.Second},
+		{"/inference.GRPCInferenceService/ServerReady", true, 7 * time.Second},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			s := startDrained(t, drain.Config{}, func() {})

@@ -42,15 +42,15 @@ type Directory interface {
 // grpc_health_v1.RegisterHealthServer. The names "" and "readiness", "liveness"
 // and "startup" are the probes.
 //
-// An open Watch holds up GracefulStop, so close the registry first: that ends
-// every stream. Package drain does.
+// An open Watch holds up GracefulStop until the registry is closed, which ends
+// every stream. Package drain sees to that.
 func NewServer(reg *health.Registry, cfg ServerConfig) (healthpb.HealthServer, error) {
 	if reg == nil {
 		return nil, errors.New("grpchealth: the registry is nil")
 	}
 	s := &server{reg: reg, serving: map[string]func() bool{
 		"": reg.IsReady, "readiness": reg.IsReady, "liveness": reg.IsLive, "startup": reg.IsStarted,
-	}}
+	}, groups: map[string]*health.Group{}}
 	if !validate.IsNil(cfg.Directory) {
 		s.directory = cfg.Directory
 	}
@@ -76,7 +76,7 @@ func NewServer(reg *health.Registry, cfg ServerConfig) (healthpb.HealthServer, e
 		if err != nil {
 			return nil, fmt.Errorf("grpchealth: service %q: %w", service, err)
 		}
-		s.serving[service] = group.IsReady
+		s.serving[service], s.groups[service] = group.IsReady, group
 	}
 	return s, nil
 }
@@ -85,6 +85,7 @@ type server struct {
 	healthpb.UnimplementedHealthServer
 	reg       *health.Registry
 	serving   map[string]func() bool
+	groups    map[string]*health.Group
 	directory Directory // nil if there is none
 }
 
@@ -147,7 +148,11 @@ func (s *server) Watch(req *healthpb.HealthCheckRequest, stream healthpb.Health_
 			listed = s.directory.Changed()
 		}
 		changed, isLast := s.reg.Changed(), s.reg.IsClosed()
-		if resp := s.answer(req.GetService()); resp.Status != last.GetStatus() {
+		resp := s.answer(req.GetService())
+		if resp.Status == healthpb.HealthCheckResponse_NOT_SERVING && isShuttingDown(stream.Context()) && s.onlyDrains(req.GetService(), last.GetStatus()) {
+			resp.Status = healthpb.HealthCheckResponse_SERVING
+		}
+		if resp.Status != last.GetStatus() {
 			if err := stream.Send(resp); err != nil {
 				return err
 			}
@@ -163,4 +168,21 @@ func (s *server) Watch(req *healthpb.HealthCheckRequest, stream healthpb.Health_
 			return status.FromContextError(stream.Context().Err()).Err()
 		}
 	}
+}
+
+// onlyDrains reports whether nothing but a drain is known to hold a service back.
+// told is what its watcher has last heard.
+func (s *server) onlyDrains(service string, told healthpb.HealthCheckResponse_ServingStatus) bool {
+	// A directory does not say why.
+	if told != healthpb.HealthCheckResponse_SERVING && (told != healthpb.HealthCheckResponse_UNKNOWN || s.serving[service] == nil) {
+		return false
+	}
+	var err error
+	if group := s.groups[service]; group != nil {
+		err = group.Err()
+	} else {
+		err = s.reg.Err(health.Readiness)
+	}
+	var causes interface{ WrappedErrors() []error }
+	return errors.As(err, &causes) && len(causes.WrappedErrors()) == 1 && !s.reg.IsClosed()
 }

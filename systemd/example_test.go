@@ -26,8 +26,8 @@ func ExampleNotify() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer stop()
-	defer reg.Close() // STOPPING=1
+	defer stop() // STOPPING=1
+	defer reg.Close()
 
 	reg.Start() // READY=1, since no check holds it back
 	fmt.Println(reg.IsReady())

@@ -1,6 +1,7 @@
 package systemd
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"time"
@@ -10,6 +11,10 @@ import (
 )
 
 const retryInterval = 100 * time.Millisecond
+
+// farewell is sent only as the process ends: after STOPPING=1, systemd sends no signal.
+// It also disarms the watchdog, which each feed since the signal has armed again.
+const farewell = "STOPPING=1\nWATCHDOG_USEC=0\nSTATUS=Stopping"
 
 // A notifier keeps what is true apart from what systemd has been told, so that
 // nothing is lost with a message that could not be sent, and nothing piles up.
@@ -22,8 +27,8 @@ type notifier struct {
 	status   string
 	feedDue  bool
 
-	toldReady, toldStopping bool
-	toldStatus              string
+	toldReady  bool
+	toldStatus string
 
 	failing bool // the last attempt to send failed
 }
@@ -47,7 +52,7 @@ func (n *notifier) run(ctx context.Context, events <-chan health.Event, statuses
 		case <-retry:
 		case <-ctx.Done():
 			n.wasReady = n.wasReady || n.reg.IsReady()
-			n.note(n.catchUp())
+			n.note(cmp.Or(n.catchUp(), n.unit.send(farewell)))
 			return
 		}
 		if n.note(n.catchUp()); n.failing {
@@ -66,19 +71,11 @@ func (n *notifier) catchUp() error {
 		}
 		n.feedDue = false
 	}
-	if n.toldStopping {
-		return nil
-	}
 	if n.wasReady && !n.toldReady {
 		if err := n.unit.send("READY=1"); err != nil {
 			return err
 		}
 		n.toldReady = true
-	}
-	if n.reg.IsDraining() {
-		err := n.unit.send("STOPPING=1\nSTATUS=Stopping")
-		n.toldStopping = err == nil
-		return err
 	}
 	if n.status != n.toldStatus {
 		if err := n.unit.send("STATUS=" + n.status); err != nil {

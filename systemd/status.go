@@ -42,6 +42,9 @@ func followStatus(ctx context.Context, reg *health.Registry) <-chan string {
 // back: a pending one that is back from Off does not, and after Resume a passing
 // one may.
 func status(reg *health.Registry) string {
+	if reg.IsDraining() && reg.IsLive() {
+		return "Stopping"
+	}
 	var all interface{ WrappedErrors() []error }
 	if !errors.As(reg.Err(health.Readiness), &all) {
 		return "Ready"

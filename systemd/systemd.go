@@ -30,12 +30,13 @@ import (
 //     back, and never with error text;
 //   - WATCHDOG=1 twice in each WatchdogSec while the registry is live, which
 //     includes startup and the time after Drain and Close;
-//   - STOPPING=1 once, on Drain or Close.
+//   - STOPPING=1 when stop is called. Any sooner, it would keep systemd from
+//     sending the signal that the process may be waiting for.
 //
 // A socket that is full or gone holds nothing up: Notify warns in the registry's
 // log, and tries again until the message is sent.
 //
-// Call stop as the process ends, since the watchdog is not fed afterwards. It
+// Call stop as the process ends, since it turns the watchdog off. It
 // makes one last attempt at what is unsent, and may be called more than once.
 //
 // Without NOTIFY_SOCKET in the environment, Notify starts nothing. Its error

@@ -51,9 +51,10 @@ func TestSystemdFollowsTheLifeCycle(t *testing.T) {
 		assert.Equal(t, 6, m.feedsIn(30*time.Second))
 		reg.Close()
 		assert.Equal(t, 6, m.feedsIn(30*time.Second), "requests may still be finishing")
+		assert.Equal(t, []string{"READY=1"}, m.heard, "the signal may be yet to come")
 		stop()
 		assert.Zero(t, m.feedsIn(30*time.Second))
-		assert.Equal(t, []string{"READY=1", "STOPPING=1"}, m.heard)
+		assert.Equal(t, []string{"READY=1", "STOPPING=1", "WATCHDOG_USEC=0"}, m.heard)
 	})
 }
 
@@ -130,7 +131,7 @@ func TestAnAbortStarvesTheWatchdogEvenAfterClose(t *testing.T) {
 		assert.Equal(t, "Not live, not ready: loop", m.status)
 		reg.Close()
 		assert.Zero(t, m.feedsIn(time.Minute))
-		assert.Equal(t, []string{"READY=1", "STOPPING=1"}, m.heard)
+		assert.Equal(t, []string{"READY=1"}, m.heard)
 	})
 }
 
@@ -141,7 +142,7 @@ func TestStopSendsWhatIsUnsent(t *testing.T) {
 		reg.Close()
 		require.Empty(t, m.read().heard)
 		stop()
-		assert.Equal(t, []string{"STOPPING=1"}, m.read().heard, "it was never ready")
+		assert.Equal(t, []string{"STOPPING=1", "WATCHDOG_USEC=0"}, m.read().heard, "it was never ready")
 	})
 }
 

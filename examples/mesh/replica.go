@@ -89,7 +89,8 @@ func serve(ctx context.Context, s settings) error {
 	mux := http.NewServeMux()
 	mux.Handle("/witness", fleet)
 	reg.Mount(mux)
-	web := &http.Server{Addr: s.HTTP, Handler: drainer.Wrap(mux), ConnState: drainer.ConnState}
+	web := &http.Server{Addr: s.HTTP, Handler: mux}
+	drainer.Attach(web)
 	listener, err := net.Listen("tcp", s.GRPC)
 	if err != nil {
 		return err

@@ -53,7 +53,8 @@ func serve(ctx context.Context, opts options) error {
 	if err != nil {
 		return err
 	}
-	httpServer := &http.Server{Handler: drainer.Wrap(mux), ConnState: drainer.ConnState, ReadHeaderTimeout: 10 * time.Second}
+	httpServer := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	drainer.Attach(httpServer)
 	grpcServer, err := newGRPCServer(reg, drainer)
 	if err != nil {
 		return err

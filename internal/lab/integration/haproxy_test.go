@@ -115,7 +115,8 @@ func startWebReplica(t *testing.T, addr string) *webReplica {
 	var err error
 	r.drainer, err = drain.New(reg, drain.Config{Delay: time.Second, Quiet: time.Second, Timeout: lab.Patience})
 	require.NoError(t, err)
-	r.server = &http.Server{Handler: r.drainer.Wrap(mux), ConnState: r.drainer.ConnState}
+	r.server = &http.Server{Handler: mux}
+	r.drainer.Attach(r.server)
 	l, err := net.Listen("tcp", addr)
 	require.NoError(t, err)
 	go func() { _ = r.server.Serve(l) }()

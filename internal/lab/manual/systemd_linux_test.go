@@ -30,9 +30,12 @@ const (
 func TestMain(m *testing.M) {
 	if filepath.Base(os.Args[0]) != "my-service" {
 		m.Run()
-	} else if err := myService(os.Args[1]); err != nil {
+		return
+	}
+	if err := myService(os.Args[1]); err != nil {
 		log.Fatal(err)
 	}
+	<-time.After(watchdog * 3 / 2) // a slow cleanup
 }
 
 func myService(db string) error {
@@ -60,6 +63,8 @@ func myService(db string) error {
 		case drain:
 			reg.Drain()
 		default:
+			reg.Drain()
+			<-time.After(watchdog * 2 / 3) // requests finish, and the watchdog is fed
 			return nil
 		}
 	}
@@ -74,7 +79,7 @@ func TestTheUnitUnderSystemd(t *testing.T) {
 	program := filepath.Join(manager.Dir, "my-service")
 	require.NoError(t, os.WriteFile(program, self, 0o755))
 	manager.Add("my.service", strings.NewReplacer("/usr/local/bin/my-service", program+" "+db, "WatchdogSec=30s", "WatchdogSec="+watchdog.String()).
-		Replace(block(t, "systemd.md", "[Service]"))+"LimitCORE=0")
+		Replace(block(t, "systemd.md", "[Service]"))+"LimitCORE=0\nTimeoutStopSec=40s")
 
 	shows := func(state, status string, restarts int) func() bool {
 		return func() bool {
@@ -111,10 +116,7 @@ func TestTheUnitUnderSystemd(t *testing.T) {
 	lab.Await(t, "the watchdog has restarted it", shows("active", "Ready", 1))
 
 	send(drain)
-	lab.Await(t, "it is stopping", shows("deactivating", "Stopping", 1))
-	send(syscall.SIGTERM)
-	lab.Await(t, "it has ended", func() bool {
-		return manager.Ctl("show", "my.service", "--property=ActiveState", "--value") == "inactive"
-	})
-	assert.Equal(t, "success", manager.Ctl("show", "my.service", "--property=Result", "--value"))
+	lab.Await(t, "it drains", shows("active", "Stopping", 1))
+	manager.Ctl("stop", "my.service")
+	assert.Equal(t, "success", manager.Ctl("show", "my.service", "--property=Result", "--value"), "it gets its signal after the drain has begun")
 }

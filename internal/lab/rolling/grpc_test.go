@@ -8,12 +8,16 @@ import (
 	"testing"
 	"time"
 
+	"github.com/soheilhy/cmux"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	_ "google.golang.org/grpc/health" // lets a client watch
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	testpb "google.golang.org/grpc/interop/grpc_testing"
+	"google.golang.org/grpc/resolver"
+	"google.golang.org/grpc/resolver/manual"
 
-	"github.com/health/health/drain"
 	"github.com/health/health/grpchealth"
 )
 
@@ -50,32 +54,75 @@ func unlessEOF(err error) error {
 	return err
 }
 
-func serveGRPC(r *replica, l net.Listener) drain.Server {
+func newGRPCServer(r *replica) *grpc.Server {
 	server := grpc.NewServer(grpchealth.DrainOption(r.drainer))
 	testpb.RegisterTestServiceServer(server, grpcService{replica: r})
-	go func() { _ = server.Serve(l) }()
-	return grpchealth.Stopper(server)
+	answers, _ := grpchealth.NewServer(r.reg, grpchealth.ServerConfig{}) // without services it cannot fail
+	healthpb.RegisterHealthServer(server, answers)
+	return server
 }
 
-// plainClient has one connection, and no health checking or retry policy.
-func plainClient(t *testing.T, s *service) testpb.TestServiceClient {
-	conn, err := grpc.NewClient("passthrough:///service", grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithContextDialer(func(ctx context.Context, addr string) (net.Conn, error) { return s.dial(ctx, "tcp", addr) }))
+func serveGRPC(r *replica, l net.Listener) {
+	server := newGRPCServer(r)
+	go func() { _ = server.Serve(l) }()
+	r.servers = append(r.servers, grpchealth.Stopper(server))
+}
+
+func serveGRPCThroughHTTP(r *replica, l net.Listener) {
+	server := newGRPCServer(r)
+	serveHandler(r, l, server.ServeHTTP)
+	r.servers = append(r.servers, grpchealth.Stopper(server))
+}
+
+func serveBehindCmux(r *replica, l net.Listener) {
+	mux := cmux.New(l)
+	serveGRPC(r, mux.MatchWithWriters(cmux.HTTP2MatchHeaderFieldSendSettings("content-type", "application/grpc")))
+	serveHTTP(0)(r, mux.Match(cmux.Any()))
+	go func() { _ = mux.Serve() }()
+}
+
+// watching is the part of a client's configuration that makes it watch health.
+const watching = `, "healthCheckConfig": {"serviceName": ""}`
+
+// oneAddress is a Service's, and manyAddresses are those of a headless one.
+func oneAddress(s *service) grpc.DialOption {
+	return grpc.WithContextDialer(func(ctx context.Context, addr string) (net.Conn, error) { return s.dial(ctx, "tcp", addr) })
+}
+
+func manyAddresses(s *service) grpc.DialOption {
+	names := manual.NewBuilderWithScheme("passthrough")
+	state := func() (state resolver.State) {
+		for _, r := range s.endpoints {
+			state.Addresses = append(state.Addresses, resolver.Address{Addr: r.addr})
+		}
+		return state
+	}
+	names.InitialState(state())
+	s.changed = func() { names.UpdateState(state()) }
+	return grpc.WithResolvers(names)
+}
+
+// dialGRPC returns a client without a retry policy.
+func dialGRPC(t *testing.T, find grpc.DialOption, config string) testpb.TestServiceClient {
+	conn, err := grpc.NewClient("passthrough:///service", grpc.WithTransportCredentials(insecure.NewCredentials()), find,
+		grpc.WithDefaultServiceConfig(`{"loadBalancingConfig": [{"round_robin": {}}]`+config+`}`))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return testpb.NewTestServiceClient(conn)
 }
 
-func callGRPC(t *testing.T, s *service) func() error {
-	client := plainClient(t, s)
-	return func() error {
-		_, err := client.UnaryCall(t.Context(), &testpb.SimpleRequest{Payload: &testpb.Payload{Body: []byte(order)}})
-		return err
+func callGRPC(find func(*service) grpc.DialOption, config string) func(*testing.T, *service) func() error {
+	return func(t *testing.T, s *service) func() error {
+		client := dialGRPC(t, find(s), config)
+		return func() error {
+			_, err := client.UnaryCall(t.Context(), &testpb.SimpleRequest{Payload: &testpb.Payload{Body: []byte(order)}})
+			return err
+		}
 	}
 }
 
 func streamGRPC(t *testing.T, s *service) func() error {
-	client := plainClient(t, s)
+	client := dialGRPC(t, oneAddress(s), "")
 	return func() error {
 		stream, err := client.FullDuplexCall(t.Context())
 		if err != nil {
@@ -95,7 +142,7 @@ func streamGRPC(t *testing.T, s *service) func() error {
 }
 
 func followGRPC(t *testing.T, s *service) func() error {
-	client := plainClient(t, s)
+	client := dialGRPC(t, oneAddress(s), "")
 	return func() error {
 		stream, err := client.StreamingOutputCall(t.Context(), new(testpb.StreamingOutputCallRequest))
 		for err == nil {

@@ -1,11 +1,12 @@
-// Package rolling restarts every replica of a service under load, once for each
-// way of talking, and counts what is lost.
+// Package rolling replaces a replica under load, for each way of serving and of
+// talking: once with the servers' own way to stop, and once with a drain.
 package rolling
 
 import (
 	"context"
 	"log/slog"
 	"net"
+	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -24,20 +25,26 @@ import (
 const (
 	clients     = 8
 	propagation = 300 * time.Millisecond // how long a terminating replica stays an endpoint
+	timeout     = 15 * time.Second
+	slow        = 4 * time.Second // more than the fifth of that which is always kept
 )
 
 type replica struct {
-	addr    string
-	drainer *drain.Drainer
-	server  drain.Server
-	served  atomic.Int64
-	log     lab.Output
+	addr     string
+	reg      *health.Registry
+	drainer  *drain.Drainer  // nil with the plain stop
+	stopping <-chan struct{} // likewise
+	servers  []drain.Server
+	served   atomic.Int64
+	open     atomic.Int64 // connections
+	uploads  sync.Map     // the names of temporary files, as keys
+	log      lab.Output
 }
 
 // A way is one way of talking.
 type way struct {
-	// serve starts a replica's server.
-	serve func(r *replica, l net.Listener) drain.Server
+	// serve starts a replica's servers.
+	serve func(r *replica, l net.Listener)
 
 	// connect returns one exchange with the service, which all clients repeat.
 	connect func(t *testing.T, s *service) func() error
@@ -48,6 +55,7 @@ type service struct {
 	mu        sync.Mutex
 	endpoints []*replica
 	turn      int
+	changed   func() // may be nil
 }
 
 func (s *service) pick() string {
@@ -65,42 +73,76 @@ func (s *service) dial(ctx context.Context, _, _ string) (net.Conn, error) {
 func (s *service) set(endpoints ...*replica) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.endpoints = slices.Clone(endpoints)
+	if s.endpoints = slices.Clone(endpoints); s.changed != nil {
+		s.changed()
+	}
 }
 
 // exitListener ends its connections as the exit of a process does.
 type exitListener struct {
 	net.Listener
 	exited context.Context
+	open   *atomic.Int64
 }
+
+type countedConn struct {
+	net.Conn
+	closed func()
+}
+
+func (c *countedConn) Close() error { c.closed(); return c.Conn.Close() }
 
 func (l exitListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
-	if err == nil {
-		context.AfterFunc(l.exited, func() { _ = conn.Close() })
+	if err != nil {
+		return nil, err
 	}
-	return conn, err
+	l.open.Add(1)
+	context.AfterFunc(l.exited, func() { _ = conn.Close() })
+	return &countedConn{conn, sync.OnceFunc(func() { l.open.Add(-1) })}, nil
 }
 
-func (w way) start(t *testing.T) (_ *replica, exit func()) {
+func (w way) start(t *testing.T, drained bool) (_ *replica, exit func()) {
 	l, err := lab.Listen()
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = l.Close() })
 	r := &replica{addr: l.Addr().String()}
-	reg := healthtest.NewWith(t, health.Config{Logger: slog.New(slog.NewTextHandler(&r.log, nil))})
-	r.drainer, err = drain.New(reg, drain.Config{Delay: time.Second, Quiet: 500 * time.Millisecond, Timeout: lab.Patience})
-	require.NoError(t, err)
+	r.reg = healthtest.NewWith(t, health.Config{Logger: slog.New(slog.NewTextHandler(&r.log, nil))})
+	if drained {
+		r.drainer, err = drain.New(r.reg, drain.Config{Delay: time.Second, Quiet: 500 * time.Millisecond, Timeout: timeout})
+		require.NoError(t, err)
+		r.stopping = r.drainer.Stopping()
+	}
 	exited, exit := context.WithCancel(context.Background())
 	t.Cleanup(exit)
-	r.server = w.serve(r, exitListener{l, exited})
+	w.serve(r, exitListener{l, exited, &r.open})
 	return r, exit
 }
 
-// restart replaces the one replica that has all the load, twice, and returns how
-// many exchanges were tried and the errors of those that were lost.
-func (w way) restart(t *testing.T, stop func(*replica)) (sent int64, lost []error) {
+func (r *replica) stop(t *testing.T) {
+	if r.drainer != nil {
+		assert.NoError(t, r.drainer.Shutdown(r.servers...))
+		lab.Await(t, "it has closed its connections", func() bool { return r.open.Load() == 0 })
+		return
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), timeout)
+	defer cancel()
+	for _, s := range r.servers {
+		_ = s.Shutdown(ctx) // what it costs is counted
+	}
+}
+
+type outcome struct {
+	sent  int
+	lost  []error
+	files int // that are left behind
+	log   string
+}
+
+// restart replaces the one replica that has all the load.
+func (w way) restart(t *testing.T, drained bool) (o outcome) {
 	s := new(service)
-	old, exit := w.start(t)
+	old, exit := w.start(t, drained)
 	s.set(old)
 	exchange := w.connect(t, s)
 
@@ -109,13 +151,14 @@ func (w way) restart(t *testing.T, stop func(*replica)) (sent int64, lost []erro
 	load, endLoad := context.WithCancel(t.Context())
 	defer wg.Wait()
 	defer endLoad()
-	for range clients {
+	for i := range clients {
 		wg.Go(func() {
-			for tick := time.Tick(10 * time.Millisecond); load.Err() == nil; <-tick {
+			<-time.After(time.Duration(i) * 100 * time.Millisecond) // so that slow requests are spread
+			for tick := time.Tick(20 * time.Millisecond); load.Err() == nil; <-tick {
 				err := exchange()
 				mu.Lock()
-				if sent++; err != nil {
-					lost = append(lost, err)
+				if o.sent++; err != nil {
+					o.lost = append(o.lost, err)
 				}
 				mu.Unlock()
 			}
@@ -123,53 +166,73 @@ func (w way) restart(t *testing.T, stop func(*replica)) (sent int64, lost []erro
 	}
 	awaitLoad := func(r *replica) {
 		before := r.served.Load() // so the clients have seen the last replica go
-		lab.Await(t, "the replica has the load", func() bool { return r.served.Load() > before+5*clients })
-	}
-	for range 2 {
-		awaitLoad(old)
-		fresh, exitFresh := w.start(t)
-		s.set(old, fresh)
-		propagated := make(chan struct{})
-		time.AfterFunc(propagation, func() { s.set(fresh); close(propagated) })
-		stop(old)
-		exit()
-		<-propagated
-		old, exit = fresh, exitFresh
+		lab.Await(t, "the replica has the load", func() bool { return r.served.Load() >= before+clients })
 	}
 	awaitLoad(old)
+	fresh, _ := w.start(t, drained)
+	s.set(old, fresh)
+	propagated := make(chan struct{})
+	time.AfterFunc(propagation, func() { s.set(fresh); close(propagated) })
+	old.stop(t)
+	exit()
+	<-propagated
+	awaitLoad(fresh)
 	endLoad()
 	wg.Wait()
-	return sent, lost
+	for name := range old.uploads.Range {
+		if os.Remove(name.(string)) == nil {
+			o.files++
+		}
+	}
+	o.log = old.log.String()
+	return o
 }
 
 func TestARollingRestartLosesNothing(t *testing.T) {
-	// The subtests mostly wait, so they all run at once, however few the cores.
+	// The subtests mostly wait, so several run at once, however few the cores.
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	for name, w := range map[string]way{
-		"HTTP1":               {serveHTTP, postDirectly},
-		"HTTP2ThroughAProxy":  {serveHTTP, postThroughProxy},
-		"WebSocket":           {serveWebSocket, talkWebSocket},
-		"GRPCUnary":           {serveGRPC, callGRPC},
-		"GRPCStream":          {serveGRPC, streamGRPC},
-		"GRPCStreamUntilTold": {serveGRPC, followGRPC},
+	places := make(chan struct{}, 7)
+	for _, tc := range []struct {
+		name string
+		way
+		stays      bool // the client never leaves by itself
+		plainLoses bool // which shows that the load can tell a loss
+	}{
+		{"HTTP2Slow", way{serveHTTP(slow), postHTTP2}, true, false},
+		{"HTTP2", way{serveHTTP(0), postHTTP2}, true, false},
+		{"HTTP1Slow", way{serveHTTP(slow), postDirectly}, false, false},
+		{"HTTP1", way{serveHTTP(0), postDirectly}, false, true},
+		{"HTTP1Uploads", way{serveUploads, upload(false)}, false, true},
+		{"HTTP2Uploads", way{serveUploads, upload(true)}, true, false},
+		{"HTTP2ThroughAProxy", way{serveHTTP(0), postThroughProxy}, false, true},
+		{"WebSocket", way{serveWebSocket, talkWebSocket}, false, true},
+		{"GRPC", way{serveGRPC, callGRPC(oneAddress, "")}, false, false},
+		{"GRPCWatchingHealth", way{serveGRPC, callGRPC(oneAddress, watching)}, false, false},
+		{"GRPCManyAddresses", way{serveGRPC, callGRPC(manyAddresses, "")}, false, false},
+		{"GRPCManyAddressesWatchingHealth", way{serveGRPC, callGRPC(manyAddresses, watching)}, false, false},
+		{"GRPCStream", way{serveGRPC, streamGRPC}, false, false},
+		{"GRPCStreamUntilTold", way{serveGRPC, followGRPC}, false, false},
+		{"GRPCThroughHTTP", way{serveGRPCThroughHTTP, callGRPC(oneAddress, "")}, false, false},
+		{"GRPCThroughHTTPWatchingHealth", way{serveGRPCThroughHTTP, callGRPC(oneAddress, watching)}, false, false},
+		{"GRPCStreamThroughHTTP", way{serveGRPCThroughHTTP, streamGRPC}, false, false},
+		{"GRPCBehindCmux", way{serveBehindCmux, streamGRPC}, false, false},
+		{"HTTP1BehindCmux", way{serveBehindCmux, postDirectly}, false, true},
 	} {
+		places <- struct{}{}
 		wg.Go(func() {
-			t.Run(name, func(t *testing.T) {
-				sent, lost := w.restart(t, func(r *replica) {
-					assert.NoError(t, r.drainer.Shutdown(r.server))
-					assert.Contains(t, r.log.String(), "requests have stopped", "steady clients do not cost the whole timeout")
-				})
-				t.Logf("drain: %d of %d lost", len(lost), sent)
-				assert.Empty(t, lost)
-
-				sent, lost = w.restart(t, func(r *replica) {
-					ctx, cancel := context.WithTimeout(t.Context(), propagation/2)
-					defer cancel()
-					_ = r.server.Shutdown(ctx) // an endless stream makes it time out
-				})
-				t.Logf("plain Shutdown: %d of %d lost", len(lost), sent)
-				assert.NotEmpty(t, lost, "the load can tell a loss")
+			defer func() { <-places }()
+			t.Run(tc.name, func(t *testing.T) {
+				plain, drained := tc.restart(t, false), tc.restart(t, true)
+				t.Logf("lost with a drain: %d of %d; with the plain stop: %d of %d", len(drained.lost), drained.sent, len(plain.lost), plain.sent)
+				assert.Empty(t, drained.lost)
+				assert.Zero(t, drained.files)
+				if tc.plainLoses {
+					assert.NotEmpty(t, plain.lost)
+				}
+				if !tc.stays {
+					assert.Contains(t, drained.log, "requests have stopped", "steady clients do not cost the whole timeout")
+				}
 			})
 		})
 	}

@@ -104,7 +104,7 @@ func TestShutdownWaitsForEveryHandler(t *testing.T) {
 			}()
 			synctest.Wait()
 			start := time.Now()
-			if err := d.Shutdown(new(http.Server)); want < 25*time.Second {
+			if err := d.Shutdown(attached(d)); want < 25*time.Second {
 				assert.NoError(t, err)
 			} else {
 				assert.ErrorIs(t, err, context.DeadlineExceeded)
@@ -153,9 +153,9 @@ func TestLogsThatBlockHoldNothingUp(t *testing.T) {
 			reg.Start()
 			d, err := drain.New(reg, drain.Config{Delay: timeout * 3 / 5, Quiet: timeout / 5, Timeout: timeout})
 			require.NoError(t, err)
-			start, told := time.Now(), false
-			assert.NoError(t, d.Shutdown(drain.ServerFunc(func(context.Context) error { told = reg.IsClosed(); return nil })))
-			assert.True(t, told)
+			start := time.Now()
+			assert.NoError(t, d.Shutdown())
+			assert.True(t, reg.IsClosed())
 			assert.LessOrEqual(t, time.Since(start), timeout*17/20)
 		})
 	}
@@ -165,5 +165,40 @@ func TestAForgottenUnitIsRefused(t *testing.T) {
 	_, err := drain.New(healthtest.New(t), drain.Config{Delay: 5, Quiet: 2, Timeout: 25})
 	for _, want := range []string{"Delay is 5ns", "Quiet is 2ns", "Timeout is 25ns", "write 25 * time.Second"} {
 		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestTheWaitForQuietLeavesRequestsTheirTime(t *testing.T) {
+	for _, tc := range []struct{ before, runs time.Duration }{{0, 8 * time.Second}, {0, 13 * time.Second}, {time.Minute, 19 * time.Second}} {
+		synctest.Test(t, func(t *testing.T) {
+			d, _ := newDrainer(t, drain.Config{})
+			h := d.Wrap(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(tc.runs) }))
+			go func() {
+				for tick := time.Tick(500 * time.Millisecond); ; {
+					select {
+					case <-tick:
+						go get(h, "/")
+					case <-d.Stopping():
+						return
+					}
+				}
+			}()
+			time.Sleep(tc.before)
+			assert.NoError(t, d.Shutdown(), tc)
+			time.Sleep(time.Minute)
+		})
+	}
+}
+
+func TestWhatLooksLikeAProbe(t *testing.T) {
+	d, _ := newDrainer(t, drain.Config{})
+	for line, want := range map[string]bool{
+		"GET /readyz/db": true, "OPTIONS /healthz": true, "GET /metrics": true, "HEAD /witness": true, "GET /v2/health/live": true,
+		"POST /AWS.ALB/healthcheck": true, "POST /inference.GRPCInferenceService/ServerReady": true, "POST /grpc.health.v1.Health/Check": true,
+		"POST /metrics/job/batch": false, "POST /metrics": false, "GET /metrics/daily": false, "GET /witness/7": false, "DELETE /healthz": false,
+		"POST /inference.GRPCInferenceService/ModelInfer": false, "POST /v2/models/ready/infer": false, "GET /": false,
+	} {
+		method, path, _ := strings.Cut(line, " ")
+		assert.Equal(t, want, d.IsProbe(httptest.NewRequest(method, path, nil)), line)
 	}
 }
