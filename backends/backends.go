@@ -7,6 +7,10 @@
 // that is not ready yet is probed, because it usually is some time before
 // Kubernetes says so.
 //
+// A pass counts against Kubernetes only if the probe can tell. So a pod that it takes out
+// must fail a probe before it passes one, and a page that answers 200 to everything
+// admits nobody.
+//
 // What Kubernetes has not confirmed is probed for as long as it is in use, and
 // goes out when a probe fails. A ready address stays in use until it is removed
 // or turns not ready: noticing its failure is left to the kubelet.
@@ -26,7 +30,6 @@ import (
 	"time"
 
 	"github.com/health/health"
-	"github.com/health/health/httpprobe"
 	"github.com/health/health/internal/outcome"
 	"github.com/health/health/internal/safetext"
 	"github.com/health/health/internal/validate"
@@ -60,9 +63,8 @@ type Config struct {
 	// means a GET of http://ADDRESS/readyz.
 	Probe func(ctx context.Context, addr string) error
 
-	// NoEarlyAdmission leaves not-ready addresses alone, unprobed and unused. Set
-	// it if Kubernetes knows more than Probe does, as with readiness gates or exec
-	// probes, or else a passing Probe overrules it.
+	// NoEarlyAdmission leaves not-ready addresses alone, unprobed and unused. Set it
+	// if a new pod must wait for more than Probe shows, as with readiness gates.
 	NoEarlyAdmission bool
 
 	// Mesh is the mesh mode. Zero means MeshOff.
@@ -87,6 +89,7 @@ type Config struct {
 // runs goroutines only while it probes.
 type Set struct {
 	cfg     Config
+	control func(ctx context.Context, addr string) error // shows that a pass can tell; nil if Probe is the user's
 	current atomic.Pointer[Snapshot]
 	inUse   sync.Map // the addresses, as keys; unlike a large snapshot, never late
 
@@ -119,12 +122,10 @@ func New(cfg Config) (*Set, error) {
 	cfg.Interval = cmp.Or(cfg.Interval, 200*time.Millisecond)
 	cfg.Timeout = cmp.Or(cfg.Timeout, 300*time.Millisecond)
 	cfg.Concurrency = cmp.Or(cfg.Concurrency, 64)
-	if cfg.Probe == nil {
-		cfg.Probe = func(ctx context.Context, addr string) error {
-			return httpprobe.New("http://"+addr+"/readyz", httpprobe.Config{}).Check(ctx)
-		}
-	}
 	s := &Set{cfg: cfg}
+	if cfg.Probe == nil {
+		s.cfg.Probe, s.control = askReadyz, control
+	}
 	if cfg.Mesh == MeshOn {
 		s.route = viaService
 	}

@@ -110,7 +110,9 @@ func TestReadyIsTrustedAndNotReadyIsAdmittedEarly(t *testing.T) {
 
 		r.update(list(b), a)
 		r.update(list(b), a, b)
-		assert.Equal(t, list(a), r.after(time.Second), "from ready to not ready, each is probed again")
+		assert.Empty(t, r.after(time.Second), "a probe that passes while Kubernetes takes its pod out cannot tell")
+		r.pod(a).Script(errRefused, nil)
+		assert.Equal(t, list(a), r.after(time.Second), "one that fails and then passes can")
 		r.update(list(b))
 		calls := r.pod(b).Calls()
 		assert.Equal(t, list(b), r.after(time.Hour))

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -17,6 +19,7 @@ import (
 
 	"github.com/health/health"
 	"github.com/health/health/backends"
+	"github.com/health/health/healthtest"
 )
 
 func TestWhatIsUnconfirmedIsProbedWhileInUse(t *testing.T) {
@@ -50,7 +53,9 @@ func TestWhatIsUnconfirmedIsProbedWhileInUse(t *testing.T) {
 }
 
 func TestARealPodThatDiesUnconfirmedGoesOut(t *testing.T) {
-	pod := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	mux := http.NewServeMux()
+	mux.HandleFunc("/readyz", func(http.ResponseWriter, *http.Request) {})
+	pod := httptest.NewServer(mux)
 	defer pod.Close()
 	set, err := backends.New(backends.Config{})
 	require.NoError(t, err)
@@ -213,4 +218,23 @@ func BenchmarkAllFail(b *testing.B) {
 			}
 		})
 	}
+}
+
+func TestAPageThatAnswers200ToEverythingAdmitsNobody(t *testing.T) {
+	everything := http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) { _, _ = io.WriteString(w, "hello "+req.URL.Path) })
+	withProbes := http.NewServeMux()
+	withProbes.Handle("/", everything)
+	healthtest.New(t).Mount(withProbes)
+	blind, real := httptest.NewServer(everything), httptest.NewServer(withProbes)
+	defer blind.Close()
+	defer real.Close()
+	set, err := backends.New(backends.Config{Timeout: time.Minute})
+	require.NoError(t, err)
+	defer set.Close()
+
+	require.NoError(t, set.Update(nil, list(blind.Listener.Addr().String())))
+	require.Eventually(t, func() bool { return strings.Contains(fmt.Sprint(set.Check(t.Context())), "answers 200 on any path") }, time.Minute, time.Millisecond)
+	require.NoError(t, set.Update(nil, list(blind.Listener.Addr().String(), real.Listener.Addr().String())))
+	require.Eventually(t, func() bool { return set.Snapshot().Len() > 0 }, time.Minute, time.Millisecond)
+	assert.Equal(t, list(real.Listener.Addr().String()), slices.Collect(set.Snapshot().All()))
 }

@@ -41,6 +41,7 @@ type world struct {
 	cfg             backends.Config
 	ready, notReady []string
 	changed         time.Time
+	demoted         map[string]bool      // it is ready, or has been not ready ever since
 	doubted         map[string]time.Time // since when each is both dead and unconfirmed
 
 	mu    sync.Mutex // for probes, which read fates
@@ -105,6 +106,9 @@ func (w *world) change(rng *rand.Rand, pods []string) (did string) {
 		w.fates[pod] = fate(rng.IntN(2) * rng.IntN(int(fates)))
 	}
 	w.changed = time.Now()
+	for _, addr := range pods {
+		w.demoted[addr] = slices.Contains(w.ready, addr) || w.demoted[addr] && slices.Contains(w.notReady, addr)
+	}
 	for _, addr := range append(list(service), pods...) {
 		if w.fates[addr] == alive || w.confirmed(addr) {
 			delete(w.doubted, addr)
@@ -133,11 +137,12 @@ func (w *world) fault(used []string) string {
 	direct := w.cfg.Mesh != backends.MeshOn && !viaService
 	for _, addr := range pods {
 		trusted := w.cfg.Mesh == backends.MeshOff && w.confirmed(addr)
-		if (trusted || settled && direct && w.fates[addr] == alive) && !slices.Contains(used, addr) {
+		mayBeHeld := w.demoted[addr] && !w.confirmed(addr)
+		if (trusted || settled && direct && w.fates[addr] == alive && !mayBeHeld) && !slices.Contains(used, addr) {
 			return addr + " should be in use"
 		}
 	}
-	noMesh := slices.ContainsFunc(pods, func(addr string) bool { return w.fates[addr] == broken })
+	noMesh := slices.ContainsFunc(pods, func(addr string) bool { return w.fates[addr] == broken || w.fates[addr] == alive && w.demoted[addr] })
 	serviceWould := w.cfg.Mesh == backends.MeshOn || w.cfg.Mesh == backends.MeshAuto && !noMesh
 	if settled && serviceWould && len(pods) > 0 && w.fates[service] == alive && len(used) == 0 {
 		return "the Service should be in use"
@@ -157,7 +162,7 @@ func TestTheSetAgreesWithAModel(t *testing.T) {
 
 func followModel(t *testing.T, mesh backends.Mesh, seed uint64) {
 	rng := rand.New(rand.NewPCG(seed, 0))
-	w := &world{fates: map[string]fate{}, doubted: map[string]time.Time{}}
+	w := &world{fates: map[string]fate{}, doubted: map[string]time.Time{}, demoted: map[string]bool{}}
 	w.cfg = backends.Config{Mesh: mesh, NoEarlyAdmission: seed%5 == 0, Probe: w.probe}
 	r, pods := newRig(t, w.cfg), many(1+rng.IntN(4))
 	defer time.Sleep(time.Second) // for late probes to return

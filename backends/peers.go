@@ -67,6 +67,7 @@ func NewPeers(cfg PeersConfig) (*Peers, error) {
 	if err := errors.Join(err, validate.Wait("backends: PeersConfig.Linger", cfg.Linger)); err != nil {
 		return nil, err
 	}
+	set.control = nil // there is nobody to overrule
 	p := &Peers{set: set, linger: cmp.Or(cfg.Linger, time.Minute)}
 	p.current.Store(new(directory))
 	return p, nil

@@ -80,13 +80,19 @@ func (s *Set) startProbesLocked() {
 		// The verdict does not wait for a probe that ignores its context.
 		s.setAlarmLocked(&t.alarm, s.cfg.Timeout, func() { s.recordLocked(t, budget.ErrLate, maybeMesh) })
 		s.running[q]++
-		go s.probe(ctx, t, q)
+		go s.probe(ctx, t, q, s.control != nil && t != s.service && !t.ready && !t.telling)
 	}
 }
 
-func (s *Set) probe(ctx context.Context, t *target, from queue) {
+func (s *Set) probe(ctx context.Context, t *target, from queue, doubted bool) {
 	began := time.Now()
-	usercode.Run(func() error { return s.cfg.Probe(ctx, t.addr) }, func(err error) {
+	usercode.Run(func() error {
+		err := s.cfg.Probe(ctx, t.addr)
+		if err == nil && doubted {
+			return s.control(ctx, t.addr)
+		}
+		return err
+	}, func(err error) {
 		got := outcome.Of(err)
 		rest := s.cfg.Interval - time.Since(began)
 		if got.Outcome.Works() {
@@ -95,10 +101,12 @@ func (s *Set) probe(ctx context.Context, t *target, from queue) {
 			rest = got.RetryAfter
 		}
 		clue, slow := clueIn(err), time.Since(began) > s.cfg.Timeout/2
+		told := doubted && (err == nil || isRefusal(err))
 
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		defer s.startProbesLocked()
+		t.telling = t.telling || told
 		if s.running[from]--; !t.dropped {
 			s.finishLocked(t, err, clue)
 		}
@@ -119,7 +127,8 @@ func clueIn(err error) clue {
 	switch {
 	case err == nil:
 		return noClue
-	case errors.Is(err, health.ErrPanic), errors.As(err, &status) && status.Code != http.StatusBadGateway && status.Code != http.StatusServiceUnavailable:
+	case errors.Is(err, health.ErrPanic), errors.Is(err, errCatchAll),
+		errors.As(err, &status) && status.Code != http.StatusBadGateway && status.Code != http.StatusServiceUnavailable:
 		return noMesh
 	default:
 		return maybeMesh

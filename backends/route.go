@@ -1,5 +1,7 @@
 package backends
 
+import "fmt"
+
 // A route says whether traffic goes to the pods or to the Service, or how far
 // the search for a mesh has come. MeshOff is always viaPods, and MeshOn always
 // viaService. MeshAuto goes down the list, and returns to the top as soon as a
@@ -103,6 +105,9 @@ func (s *Set) steerLocked() {
 
 // recordLocked acts on the result of a probe.
 func (s *Set) recordLocked(t *target, err error, c clue) {
+	if t.suspect = t.suspect && err == nil; t.suspect {
+		err, c = fmt.Errorf("%s passes, but it never failed though Kubernetes took it out, so the probe cannot tell", t.addr), noMesh
+	}
 	passed := err == nil
 	if !passed {
 		s.lastErr = err

@@ -12,6 +12,9 @@ type target struct {
 	inUse   bool
 	dropped bool
 
+	suspect bool // Kubernetes has taken it out, and no probe has failed since
+	telling bool // its page has been seen to answer otherwise than 200
+
 	clue    clue // what its last probe says about a mesh
 	current bool // its probe began after the clues were last forgotten
 
@@ -28,12 +31,14 @@ func (s *Set) carryOverLocked(t *target, addr string, ready bool) *target {
 	case ready && (s.cfg.Mesh == MeshOff || t != nil && t.inUse):
 		return &target{addr: addr, ready: true, inUse: true}
 	case ready && t != nil: // it still has to pass, and its probe goes on
-		t.ready = true
+		t.ready, t.suspect = true, false
 		return t
 	case s.route == viaService: // pods are only counted
 		return &target{addr: addr, ready: ready}
 	default:
-		return s.newTargetLocked(addr, ready, newPods)
+		next := s.newTargetLocked(addr, ready, newPods)
+		next.suspect = t != nil && t.inUse
+		return next
 	}
 }
 

@@ -51,8 +51,9 @@ func Stopper(server *grpc.Server) drain.Server {
 // sends clients here. Later calls do not: a client keeps its connection until the
 // server stops, and then moves without losing a call. Probes never count.
 //
-// With it, the health service's Watch does not report the drain. A client that heard of
-// it would fail its calls, and not look for another server before this one stops.
+// With it, the health service's Watch reports the drain only to those who do nothing but
+// watch. A client that makes calls would fail them, and not look for another server before
+// this one stops.
 //
 // A nil drainer gives an option that does nothing.
 func DrainOption(drainer *drain.Drainer) grpc.ServerOption {
@@ -94,10 +95,12 @@ func asRequest(ctx context.Context, method string) *http.Request {
 	return (&http.Request{Method: http.MethodPost, URL: &url.URL{Path: method}, Header: header, ProtoMajor: 2, Body: http.NoBody}).WithContext(ctx)
 }
 
-// isShuttingDown reports whether a call's server will soon tell its client to leave.
-func isShuttingDown(ctx context.Context) bool {
+// mustNotHear returns a function that reports whether a drain has begun, and a watcher may
+// have calls to make: it has made some, or a balancer has only just sent it here.
+func mustNotHear(ctx context.Context) func() bool {
 	c, ok := ctx.Value(clientKey{}).(*client)
-	return ok && c.drainer.HasBegun()
+	late := ok && c.drainer.HasBegun()
+	return func() bool { return late || ok && c.drainer.HasBegun() && c.called.Load() }
 }
 
 func (newcomers) HandleConn(context.Context, stats.ConnStats) {}

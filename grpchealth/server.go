@@ -142,6 +142,7 @@ func (s *server) Watch(req *healthpb.HealthCheckRequest, stream healthpb.Health_
 		return closed
 	}
 	var last *healthpb.HealthCheckResponse
+	spared := mustNotHear(stream.Context())
 	for {
 		var listed <-chan struct{}
 		if s.directory != nil && s.serving[req.GetService()] == nil {
@@ -149,7 +150,7 @@ func (s *server) Watch(req *healthpb.HealthCheckRequest, stream healthpb.Health_
 		}
 		changed, isLast := s.reg.Changed(), s.reg.IsClosed()
 		resp := s.answer(req.GetService())
-		if resp.Status == healthpb.HealthCheckResponse_NOT_SERVING && isShuttingDown(stream.Context()) && s.onlyDrains(req.GetService(), last.GetStatus()) {
+		if resp.Status == healthpb.HealthCheckResponse_NOT_SERVING && spared() && s.onlyDrains(req.GetService(), last.GetStatus()) {
 			resp.Status = healthpb.HealthCheckResponse_SERVING
 		}
 		if resp.Status != last.GetStatus() {

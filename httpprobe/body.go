@@ -24,6 +24,9 @@ func (c *Checker) inspect(ctx context.Context, resp *http.Response) error {
 	switch {
 	case c.cfg.Expect != "":
 		err = readUntil(body, &seen, []byte(c.cfg.Expect))
+		if errors.Is(err, io.EOF) && seen.Len() == maxBody {
+			return fmt.Errorf("the body lacks %s in the 64 KiB that are read", safetext.Quote(c.cfg.Expect))
+		}
 		if errors.Is(err, io.EOF) {
 			return fmt.Errorf("the body lacks %s", safetext.Quote(c.cfg.Expect))
 		}

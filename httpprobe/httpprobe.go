@@ -1,7 +1,7 @@
 // Package httpprobe checks that a URL answers a GET as expected.
 //
-// Each attempt uses a new connection, as a new client would. Errors repeat
-// neither the URL's credentials and query, nor the headers, nor the body.
+// Each attempt uses a new connection, as a new client would. Errors repeat nothing
+// of the URL or the answer that could be a secret.
 package httpprobe
 
 import (
@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -41,8 +42,9 @@ type Config struct {
 	// Header is sent with the request; "Host" works too. Nil means none.
 	Header http.Header
 
-	// Client supplies TLS settings, a dialer or a proxy. Nil means a plain
-	// client, which takes no proxy from the environment.
+	// Client is the application's own, with its TLS settings, dialer and proxy. If its
+	// transport is no *http.Transport, the probe shares its connections. Nil means a
+	// plain client, which takes no proxy from the environment.
 	Client *http.Client
 }
 
@@ -67,15 +69,38 @@ type Checker struct {
 }
 
 // New returns a checker for an http or https URL.
-func New(url string, cfg Config) *Checker {
+func New(target string, cfg Config) *Checker {
 	cfg.Statuses, cfg.Header = slices.Clone(cfg.Statuses), cfg.Header.Clone()
-	c := &Checker{url: url, cfg: cfg}
+	c := &Checker{url: target, cfg: cfg}
+	if cfg.Client != nil && cfg.Client.Transport == nil {
+		client := *cfg.Client
+		client.Transport, cfg.Client = http.DefaultTransport, &client
+	}
 	c.client = httpcall.New(cfg.Client, func(next *http.Request, via []*http.Request) bool {
-		first := via[0].URL
-		return len(via) <= maxRedirects && !c.expects(next.Response.StatusCode) &&
-			next.URL.Scheme == first.Scheme && strings.EqualFold(next.URL.Host, first.Host)
+		return len(via) <= maxRedirects && !c.expects(next.Response.StatusCode) && sameOrigin(next.URL, via[0].URL)
 	})
 	return c
+}
+
+func sameOrigin(a, b *url.URL) bool { return a.Scheme == b.Scheme && strings.EqualFold(a.Host, b.Host) }
+
+// unfollowed says which limit has stopped a redirect, if one has.
+func unfollowed(resp *http.Response) string {
+	to, err := resp.Location()
+	if err != nil || resp.StatusCode/100 != 3 || resp.Request == nil {
+		return ""
+	}
+	if !sameOrigin(to, resp.Request.URL) {
+		return ", to another scheme, host or port, which is not followed"
+	}
+	hops := 0
+	for r := resp.Request; r != nil && r.Response != nil; r = r.Response.Request {
+		hops++
+	}
+	if hops < maxRedirects {
+		return ""
+	}
+	return ", after the 10 redirects that are followed: is it a loop?"
 }
 
 // Validate reports every mistake in the URL and the configuration.
@@ -122,7 +147,8 @@ func (c *Checker) get(ctx context.Context) error {
 	defer resp.Body.Close()
 	status := &StatusError{resp.StatusCode}
 	if !c.expects(status.Code) {
-		return health.RetryAfter(health.WithReason(status, fmt.Sprint("status ", status.Code)), retryAfter(resp.Header))
+		err := health.WithReason(fmt.Errorf("%w%s", status, unfollowed(resp)), fmt.Sprint("status ", status.Code))
+		return health.RetryAfter(err, retryAfter(resp.Header))
 	}
 	if err := c.inspect(ctx, resp); err != nil {
 		return &rejection{status, outcome.OrReason(err, "unexpected answer")}

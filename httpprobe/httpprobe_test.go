@@ -109,7 +109,7 @@ func TestAMalformedRedirectIsNotRepeated(t *testing.T) {
 		w.WriteHeader(http.StatusFound)
 	})
 	assert.EqualError(t, httpprobe.New(server.URL+"?secret", httpprobe.Config{}).Check(t.Context()),
-		"GET "+server.URL+": a redirect's Location is malformed")
+		"GET "+server.URL+": failed to parse Location header")
 }
 
 func TestAnInjectedTransportThatOffersHTTP2SpeaksIt(t *testing.T) {

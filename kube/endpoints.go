@@ -25,7 +25,8 @@ type EndpointsConfig struct {
 	// Namespace and Service name the Service whose pods are wanted.
 	Namespace, Service string
 
-	// Port is the name of one of the Service's ports. Empty means its only one.
+	// Port is the name of one of the Service's ports. Empty means the only one that it
+	// has at the start, even if it gets more.
 	Port string
 
 	// Family is "IPv4" or "IPv6". Only one is used, so that a dual-stack pod counts
@@ -137,7 +138,11 @@ func (e *Endpoints) list() *podList {
 	for _, object := range e.informer.GetStore().List() {
 		all = append(all, object.(*discoveryv1.EndpointSlice))
 	}
-	return newPodList(all, e.cfg.Family, e.cfg.Port)
+	var port chosenPort
+	if before := e.current.Load(); before != nil {
+		port = before.port
+	}
+	return newPodList(all, e.cfg.Family, e.cfg.Port, port)
 }
 
 // feed updates the backends. If the last resort depends on their probes, it
@@ -175,6 +180,8 @@ func (e *Endpoints) Check(ctx context.Context) error {
 	case err != nil:
 	case pods == nil:
 		err = incurable(ctx, because("not synced", "the first list has not been applied yet"))
+	case pods.port.several:
+		err = health.Degraded(because("several ports", "it has gained a port; set EndpointsConfig.Port to %q, or the next process will not start", pods.port.name))
 	case pods.sliceCount == 0:
 		err = health.Degraded(because("no endpoints", "it has no EndpointSlice; see that it exists, and has a selector"))
 	default:

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"net"
 	"slices"
-	"strconv"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -18,6 +17,7 @@ type podList struct {
 	ready, notReady, lastResort []string
 
 	sliceCount int
+	port       chosenPort
 	mismatch   error // why none of the listed pods fits the configuration
 }
 
@@ -52,13 +52,17 @@ func stateOf(c discoveryv1.EndpointConditions) podState {
 	}
 }
 
-func newPodList(all []*discoveryv1.EndpointSlice, family discoveryv1.AddressType, portName string) *podList {
-	list := &podList{sliceCount: len(all)}
+func newPodList(all []*discoveryv1.EndpointSlice, family discoveryv1.AddressType, portName string, before chosenPort) *podList {
+	list := &podList{sliceCount: len(all), port: before}
 	all = slices.DeleteFunc(all, func(s *discoveryv1.EndpointSlice) bool { return len(s.Endpoints) == 0 })
 	if len(all) == 0 {
 		return list
 	}
 	family = cmp.Or(family, defaultFamily(all))
+	chosen := true
+	if list.port = (chosenPort{name: portName}); portName == "" {
+		list.port, chosen = before.follow(all)
+	}
 
 	type pod struct {
 		addr string
@@ -66,8 +70,8 @@ func newPodList(all []*discoveryv1.EndpointSlice, family discoveryv1.AddressType
 	}
 	pods := map[pod]podState{}
 	for _, slice := range all {
-		port, found := portOf(slice, portName)
-		if !found || slice.AddressType != family {
+		port, found := portOf(slice, list.port)
+		if !found || !chosen || slice.AddressType != family {
 			continue
 		}
 		for _, endpoint := range slice.Endpoints {
@@ -108,23 +112,6 @@ func defaultFamily(all []*discoveryv1.EndpointSlice) discoveryv1.AddressType {
 		return discoveryv1.AddressTypeIPv6
 	}
 	return discoveryv1.AddressTypeIPv4
-}
-
-// portOf returns a port's number, which may differ from one slice to the next.
-func portOf(slice *discoveryv1.EndpointSlice, name string) (number string, found bool) {
-	for _, port := range slice.Ports {
-		if port.Port != nil && *port.Port > 0 && (nameOf(port) == name || name == "" && len(slice.Ports) == 1) {
-			return strconv.Itoa(int(*port.Port)), true
-		}
-	}
-	return "", false
-}
-
-func nameOf(port discoveryv1.EndpointPort) string {
-	if port.Name == nil {
-		return ""
-	}
-	return *port.Name
 }
 
 func describeMismatch(all []*discoveryv1.EndpointSlice, family discoveryv1.AddressType, portName string) error {

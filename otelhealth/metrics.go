@@ -52,13 +52,15 @@ func Register(reg *health.Registry, provider metric.MeterProvider, attrs ...attr
 		return nil, errors.New("otelhealth: Register needs a registry and a provider, such as otel.GetMeterProvider()")
 	}
 	b := builder{meter: provider.Meter(scope)}
+	// Where a name becomes one of promhealth's, the description is the same too, or a
+	// Prometheus registry that has both would refuse every scrape.
 	in := &instruments{
 		reg:         reg,
 		common:      metric.WithAttributes(attrs...),
 		probe:       b.state("health.probe", "Whether the probe passes.", "pass", "fail"),
 		group:       b.state("health.group", "Whether the group is ready.", "pass", "fail"),
 		maintenance: b.state("health.maintenance", "Whether the replica is in maintenance.", "on", "off"),
-		status:      b.state("health.check", "The check's present status.", "pending", "pass", "warn", "fail"),
+		status:      b.state("health.check", "1 for the check's present status.", "pending", "pass", "warn", "fail"),
 		mode:        b.state("health.check.mode", "The mode in force.", "enforce", "observe", "off"),
 		up:          b.gauge("health.check.up", "", "Whether what is checked is known to work; an excused or tolerated failure is 0."),
 		reason:      b.gauge("health.check.reason", "", "1 for the reason of the present failure or warning."),

@@ -2,7 +2,7 @@
 //
 // The kernel completes a connection even for a process that is stopped or never
 // accepts, so an open port proves little. Set [Config.Expect] to require an
-// answer.
+// answer. Errors repeat neither that answer nor a malformed address.
 package tcpprobe
 
 import (
@@ -13,8 +13,10 @@ import (
 	"io"
 	"net"
 	"strings"
+	"sync/atomic"
 	"time"
 
+	"github.com/health/health/internal/anyaddr"
 	"github.com/health/health/internal/budget"
 	"github.com/health/health/internal/outcome"
 	"github.com/health/health/internal/safetext"
@@ -36,21 +38,25 @@ type Config struct {
 	Expect string
 }
 
-// A Checker opens and closes one connection for each attempt.
+// A Checker opens and closes one connection for each attempt. If MySQL greets it, it
+// has a login refused, since that server blocks a host which only connects.
 type Checker struct {
 	network, address string
 	cfg              Config
+
+	isMySQL     atomic.Bool
+	connections atomic.Uint64
 }
 
 // New returns a checker for "host:port", "[::1]:port" or "unix:/path".
 func New(addr string, cfg Config) *Checker {
 	if path, ok := strings.CutPrefix(addr, "unix:"); ok {
-		return &Checker{"unix", strings.TrimPrefix(path, "//"), cfg}
+		return &Checker{network: "unix", address: strings.TrimPrefix(path, "//"), cfg: cfg}
 	}
 	if strings.HasPrefix(addr, "/") {
-		return &Checker{"unix", addr, cfg}
+		return &Checker{network: "unix", address: addr, cfg: cfg}
 	}
-	return &Checker{"tcp", addr, cfg}
+	return &Checker{network: "tcp", address: addr, cfg: cfg}
 }
 
 // Validate reports a malformed address.
@@ -62,11 +68,13 @@ func (c *Checker) Validate() error {
 		return nil
 	}
 	host, port, err := net.SplitHostPort(c.address)
-	if err != nil || strings.ContainsAny(host, "/ \t\r\n") {
-		return fmt.Errorf("tcpprobe: address %s is not host:port, [IPv6]:port or unix:/path", safetext.Quote(c.address))
-	}
-	if !validate.Port(port) {
-		return fmt.Errorf("tcpprobe: address %s needs a port from 1 to 65535", safetext.Quote(c.address))
+	switch {
+	case strings.Contains(c.address, "://"):
+		return errors.New("tcpprobe: the address is a URL, not host:port; give only its host and port")
+	case err != nil || strings.ContainsAny(host, "/@?=; \t\r\n"):
+		return errors.New("tcpprobe: the address is not host:port, [IPv6]:port or unix:/path")
+	case !validate.Port(port):
+		return errors.New("tcpprobe: the address needs a port from 1 to 65535")
 	}
 	return nil
 }
@@ -82,15 +90,22 @@ func (c *Checker) Check(ctx context.Context) error {
 	if dial == nil {
 		dial = new(net.Dialer).DialContext
 	}
-	conn, err := dial(ctx, c.network, c.address)
+	began := time.Now()
+	conn, err := anyaddr.Dial(ctx, dial, c.network, c.address)
 	if err != nil {
 		return outcome.OrReason(fmt.Errorf("connecting to %s: %w", c.address, budget.Blame(ctx, err)), "unreachable")
 	}
+	dialled := time.Since(began)
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 
 	if err := c.exchange(conn); err != nil {
 		return outcome.OrReason(fmt.Errorf("connected to %s, then: %w", c.address, budget.Blame(ctx, err)), "unexpected answer")
+	}
+	if left := budget.Left(ctx); c.cfg.Send == "" && c.network == "tcp" {
+		if err := c.leaveMySQL(conn, []byte(c.cfg.Expect), c.greetingWait(dialled, left), left); err != nil {
+			return fmt.Errorf("connected to %s, but %w", c.address, err)
+		}
 	}
 	c.finish(ctx, conn)
 	return nil
@@ -108,7 +123,7 @@ func (c *Checker) exchange(conn net.Conn) error {
 		n, err := conn.Read(got[have:])
 		have += n
 		if !bytes.HasPrefix(want, got[:have]) {
-			return fmt.Errorf("reply begins %s, want %s", safetext.Quote(string(got[:have])), safetext.Quote(c.cfg.Expect))
+			return fmt.Errorf("the reply does not begin with %s", safetext.Quote(c.cfg.Expect))
 		}
 		if err != nil && have < len(want) {
 			return fmt.Errorf("reply ended after %d of %d bytes: %w", have, len(want), err)

@@ -83,7 +83,7 @@ func TestClosesWithoutAResetThoughTheReplyIsLonger(t *testing.T) {
 func TestExchange(t *testing.T) {
 	for reply, want := range map[string]string{
 		"+PONG\r\n": "",
-		"-ERR\n":    `reply begins "-ERR\n", want "+PONG"`,
+		"-ERR\n":    `the reply does not begin with "+PONG"`,
 		"+PO":       "reply ended after 3 of 5 bytes",
 	} {
 		l := serve(t, "tcp", "127.0.0.1:0", func(conn net.Conn) {
@@ -135,4 +135,12 @@ func TestASilentServerIsNamedThroughTheRegistry(t *testing.T) {
 		assert.ErrorIs(t, reg.Err(health.Readiness), health.ErrTimeout)
 		assert.ErrorContains(t, reg.Err(health.Readiness), "connected to db:5432, then: timed out")
 	})
+}
+
+func TestAMalformedAddressIsNotRepeated(t *testing.T) {
+	for _, addr := range []string{"amqp://app:secret@mq", "app:secret@mq", "secret@mq:5672", "app:secret", "host=db password=secret"} {
+		err := tcpprobe.New(addr, tcpprobe.Config{}).Validate()
+		require.Error(t, err, addr)
+		assert.NotContains(t, err.Error(), "secret")
+	}
 }

@@ -256,7 +256,7 @@ func TestNewFleetListsEveryMistake(t *testing.T) {
 		{Name: fmt.Sprintf("%129s", ""), Token: "secret\n", MinPassing: 0.9, SettleAfter: -1}: {
 			"Peers is nil", "Name must", "Token must", "MinPassing must", "SettleAfter is negative",
 		},
-		{Peers: witness.Static("http://a", "b:8080", "ftp://u:secret@c"), SettleAfter: 30}: {`peer 2: the URL "b:8080" is not`, "peer 3", "30 * time.Second"},
+		{Peers: witness.Static("http://a", "b:8080", "ftp://u:secret@c"), SettleAfter: 30}: {"peer 2: the URL is not", "peer 3", "30 * time.Second"},
 		{Peers: witness.Static()}:                       {"at least one URL"},
 		{Peers: witness.DNS("peers:80", nil)}:           {"DNS: the URL"},
 		{Peers: witness.DNS("http://_a._tcp.b:1", nil)}: {"must have no port"},

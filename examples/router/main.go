@@ -54,9 +54,11 @@ func run(ctx context.Context, out io.Writer) error {
 func firstRequest(ctx context.Context, cfg backends.Config, readyIn time.Duration, onProbe func()) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	pod, err := demo.Serve(ctx, http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) {
+	pod, err := demo.Serve(ctx, http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if req.URL.Path == "/readyz" {
 			onProbe()
+		} else if req.URL.Path != "/" {
+			http.NotFound(w, req)
 		}
 	}))
 	if err != nil {

@@ -1,19 +1,19 @@
 // Package httpcall makes the HTTP requests of checkers, which differ from an
-// application's: each uses a new connection, and leaves nothing running.
+// application's: each uses a new connection, and leaves nothing running. A transport
+// that cannot be copied is used as the application uses it, connections and all.
 package httpcall
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
+	"net"
 	"net/http"
-	"net/url"
 	"slices"
-	"strings"
+	"time"
 
-	"github.com/health/health/internal/safetext"
-	"github.com/health/health/internal/validate"
+	"github.com/health/health/internal/anyaddr"
 )
 
 // A Client makes GET requests. It is safe for concurrent use.
@@ -32,7 +32,7 @@ func New(base *http.Client, follow func(next *http.Request, via []*http.Request)
 	}
 	switch t := c.http.Transport.(type) {
 	case nil:
-		c.own = &http.Transport{MaxResponseHeaderBytes: 64 << 10}
+		c.own = new(http.Transport)
 	case *http.Transport:
 		c.own = t.Clone()
 		// A clone may offer HTTP/2, as the original does, without speaking it.
@@ -42,6 +42,8 @@ func New(base *http.Client, follow func(next *http.Request, via []*http.Request)
 	}
 	if c.own != nil {
 		c.own.DisableKeepAlives = true
+		c.own.MaxResponseHeaderBytes = min(cmp.Or(c.own.MaxResponseHeaderBytes, maxUnasked), maxUnasked)
+		reachAnyAddress(c.own)
 		c.http.Transport = c.own
 	}
 	theirs := c.http.CheckRedirect
@@ -57,20 +59,37 @@ func New(base *http.Client, follow func(next *http.Request, via []*http.Request)
 	return c
 }
 
+// maxUnasked is the most that is read of a response's headers, and of a body that nobody wants.
+const maxUnasked = 64 << 10
+
+func reachAnyAddress(t *http.Transport) {
+	dial := t.DialContext
+	if dial == nil && t.Dial != nil { //nolint:staticcheck // it must not be overridden
+		return
+	}
+	if dial == nil {
+		// Without a dialer or TLS settings, a transport speaks HTTP/2 unasked.
+		dial, t.ForceAttemptHTTP2 = new(net.Dialer).DialContext, t.ForceAttemptHTTP2 || t.TLSClientConfig == nil && t.DialTLSContext == nil
+	}
+	t.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		return anyaddr.Dial(ctx, dial, network, address)
+	}
+}
+
 // Get returns the status and at most limit bytes of the body. The status is
 // zero if no response came. Its errors are those of [Client.Open].
-func (c *Client) Get(ctx context.Context, target string, header http.Header, limit int64) (status int, body []byte, _ error) {
+func (c *Client) Get(ctx context.Context, target string, header http.Header, limit int64) (status int, _ []byte, _ error) {
 	resp, err := c.Open(ctx, target, header)
 	if err != nil {
 		return 0, nil, err
 	}
 	defer resp.Body.Close()
-	body, err = io.ReadAll(io.LimitReader(resp.Body, limit))
-	return resp.StatusCode, body, err
+	content, err := io.ReadAll(io.LimitReader(resp.Body, limit))
+	return resp.StatusCode, content, err
 }
 
 // Open returns the response once its headers have come. The caller closes the
-// body. An error never repeats the URL, which may hold credentials.
+// body. No error, not even one of the body, repeats the request or the answer.
 func (c *Client) Open(ctx context.Context, target string, header http.Header) (*http.Response, error) {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, target, nil)
 	if err != nil {
@@ -84,47 +103,41 @@ func (c *Client) Open(ctx context.Context, target string, header http.Header) (*
 	if host := req.Header.Get("Host"); host != "" {
 		req.Host = host
 	}
-	req.Close = true
-	resp, err := c.http.Do(req)
+	ctx, cancel := context.WithCancel(ctx)
+	resp, err := c.http.Do(req.WithContext(ctx))
 	if err != nil {
-		if c.own != nil {
+		if cancel(); c.own != nil {
 			c.own.CloseIdleConnections() // ends the dial, which outlives its request
 		}
-		var wrapper *url.Error
-		if errors.As(err, &wrapper) {
-			err = wrapper.Err
-		}
-		if strings.HasPrefix(err.Error(), "failed to parse Location") { // which may echo the query
-			err = errors.New("a redirect's Location is malformed")
-		}
-		return nil, err
+		return nil, scrub(err, req)
 	}
+	resp.Body = &body{resp.Body, req, cancel, c.own == nil}
 	return resp, nil
 }
 
 var errMalformed = errors.New("the URL is malformed")
 
-// Parse parses an http or https URL. Its error repeats no credentials.
-func Parse(target string) (*url.URL, error) {
-	u, err := url.Parse(target)
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
-		shown := " " + safetext.Quote(target)
-		if strings.ContainsAny(target, "@?") {
-			shown = ""
-		}
-		return nil, fmt.Errorf("the URL%s is not of the form http[s]://host[:port]/path", shown)
-	}
-	if u.Port() != "" && !validate.Port(u.Port()) {
-		return nil, errors.New("the URL's port is not from 1 to 65535")
-	}
-	return u, nil
+type body struct {
+	io.ReadCloser
+	req      *http.Request
+	cancel   context.CancelFunc
+	borrowed bool // its connection is the application's
 }
 
-// Redact returns a URL without its user, password and query.
-func Redact(target string) string {
-	u, err := url.Parse(target)
-	if err != nil {
-		return "a malformed URL"
+func (b *body) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if err != nil && err != io.EOF { //nolint:errorlint // a reader must return that one as it is
+		err = scrub(err, b.req)
 	}
-	return safetext.Line(u.Scheme+"://"+u.Host+u.EscapedPath(), 256)
+	return n, err
+}
+
+// Close briefly reads what is left, without which a borrowed connection would be closed.
+func (b *body) Close() error {
+	defer b.cancel()
+	if b.borrowed {
+		defer time.AfterFunc(100*time.Millisecond, b.cancel).Stop()
+		_, _ = io.CopyN(io.Discard, b.ReadCloser, 4*maxUnasked)
+	}
+	return b.ReadCloser.Close()
 }

@@ -16,15 +16,15 @@ import (
 
 func TestMariaDB(t *testing.T) {
 	t.Parallel()
-	testMySQLOrMariaDB(t, lab.MariaDB(t))
+	testMySQLOrMariaDB(t, lab.MariaDB(t), "SELECT variable_value FROM information_schema.global_status WHERE variable_name = 'ACCESS_DENIED_ERRORS'")
 }
 
 func TestMySQL(t *testing.T) {
 	t.Parallel()
-	testMySQLOrMariaDB(t, lab.MySQL(t))
+	testMySQLOrMariaDB(t, lab.MySQL(t), "SELECT sum_error_raised FROM performance_schema.events_errors_summary_global_by_error WHERE error_number = 1045")
 }
 
-func testMySQLOrMariaDB(t *testing.T, addr string) {
+func testMySQLOrMariaDB(t *testing.T, addr, countRefusals string) {
 	connect := func(user, addr string) driver.Connector {
 		cfg, err := mysql.ParseDSN(user + "@tcp(" + addr + ")/")
 		require.NoError(t, err)
@@ -35,6 +35,7 @@ func testMySQLOrMariaDB(t *testing.T, addr string) {
 	}
 	admin := sql.OpenDB(connect("root", addr))
 	defer admin.Close()
+	testAPortProbeIsRefusedALogin(t, admin, addr, countRefusals)
 	exec := func(statement string) {
 		_, err := admin.Exec(statement)
 		require.NoError(t, err)

@@ -4,8 +4,11 @@ import (
 	"context"
 	"errors"
 	"net"
+	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -13,7 +16,9 @@ import (
 	dns "golang.org/x/net/dns/dnsmessage"
 
 	"github.com/health/health/healthtest"
+	"github.com/health/health/httpprobe"
 	"github.com/health/health/internal/lab"
+	"github.com/health/health/tcpprobe"
 	"github.com/health/health/witness"
 )
 
@@ -112,4 +117,22 @@ func TestPeersAreAskedWhileDNSIsDown(t *testing.T) {
 		_ = attempt(peer)
 		return errors.Is(attempt(w), witness.ErrCutOff)
 	})
+}
+
+func TestAProbeReachesANameThatHasAnyWorkingAddress(t *testing.T) {
+	t.Parallel()
+	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	defer server.Close()
+	dialer := &net.Dialer{
+		Resolver: serveDNS(t, new(atomic.Bool), map[string][]dns.ResourceBody{"app.test.": {ipv4(2), ipv4(3), ipv4(1)}}),
+		ControlContext: func(ctx context.Context, _, address string, _ syscall.RawConn) error {
+			if address != server.Listener.Addr().String() {
+				<-ctx.Done() // silent
+			}
+			return ctx.Err()
+		},
+	}
+	addr := strings.Replace(server.Listener.Addr().String(), "127.0.0.1", "app.test.", 1)
+	assert.NoError(t, attempt(tcpprobe.New(addr, tcpprobe.Config{Dial: dialer.DialContext})))
+	assert.NoError(t, attempt(httpprobe.New("http://"+addr, httpprobe.Config{Client: &http.Client{Transport: &http.Transport{DialContext: dialer.DialContext}}})))
 }

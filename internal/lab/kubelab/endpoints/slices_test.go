@@ -139,6 +139,20 @@ func TestSlices(t *testing.T) {
 		require.Equal(t, []string{url(a), url(b)}, peersOf(t, endpoints))
 	})
 
+	run("a Service that gains a port keeps its backends", plain, func(t *testing.T, r *rig) {
+		r.put("model-1", ports{"": 80}, pod(ipA, ready))
+		endpoints := r.run(kube.EndpointsConfig{})
+		r.await(a)
+		r.put("model-1", ports{"http": 80, "metrics": 90}, pod(ipA, ready))
+		r.put("model-2", ports{"metrics": 90}, pod(ipB, ready))
+		r.put("model-3", httpOnly, pod(ipC, ready))
+		r.await(a, ipC+":80")
+		lab.Await(t, "a warning", func() bool { return warns(check(t, endpoints), `set EndpointsConfig.Port to "http"`) })
+		r.remove("model-1")
+		r.remove("model-3")
+		r.await()
+	})
+
 	run("a wrong Service or port is named", plain, func(t *testing.T, r *rig) {
 		endpoints := r.run(kube.EndpointsConfig{})
 		lab.Await(t, "a warning", func() bool { return warns(check(t, endpoints), "has no EndpointSlice") })
