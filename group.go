@@ -84,6 +84,12 @@ func (r *Registry) Groups() (all []*Group) {
 	return all
 }
 
+// GroupsOf returns the groups that name a check.
+func (r *Registry) GroupsOf(check string) (groups []*Group) {
+	r.locked(func(counted.Moment) { groups = slices.Clone(r.groups.byCheck[check]) })
+	return groups
+}
+
 // Name returns the group's name.
 func (g *Group) Name() string { return g.name }
 

@@ -197,6 +197,17 @@ func (r *Registry) admitLocked(entries []*entry, now counted.Moment) {
 	}
 }
 
+// Checks returns the registered checks as they were written, in name order.
+func (r *Registry) Checks() (all []Check) {
+	r.locked(func(counted.Moment) {
+		for _, e := range r.checks {
+			all = append(all, e.Check)
+		}
+	})
+	slices.SortFunc(all, func(a, b Check) int { return cmp.Compare(a.Name, b.Name) })
+	return all
+}
+
 // Unregister removes a check and cancels its running attempt. It reports
 // whether there was a check of that name.
 func (r *Registry) Unregister(name string) (found bool) {

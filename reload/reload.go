@@ -65,6 +65,9 @@ func New(reg *health.Registry, cfg Config) (*Reloader, error) {
 	cfg.Dirs, cfg.Interval = slices.Clone(cfg.Dirs), cmp.Or(cfg.Interval, 2*time.Second)
 	r := &Reloader{reg: reg, cfg: cfg, log: logqueue.Queue{Logger: reg.Logger()}}
 	if err := r.apply(); err != nil {
+		// Whoever looks into a crash loop searches the log for the same words as in a running pod.
+		r.log.Add(slog.LevelError, "health variable files cannot be applied: the process cannot start", err)
+		r.log.Flush()
 		return nil, fmt.Errorf("reload: %w", err)
 	}
 	return r, nil

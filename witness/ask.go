@@ -28,8 +28,8 @@ const (
 func (f *Fleet) investigate(ctx context.Context, o *outage) (_ finding, crash error) {
 	var size int
 	f.withTurn(func(now time.Time) bool {
-		if !o.settled {
-			size = f.pace.take(now)
+		if now.Sub(o.confirmed) >= o.rest() {
+			size = f.pace.take(now, o.stake == compared) // real requests are failing meanwhile
 		}
 		return size > 0
 	}, func() {
@@ -45,7 +45,7 @@ func (f *Fleet) investigate(ctx context.Context, o *outage) (_ finding, crash er
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.noteContactLocked(answers)
-		f.judgeLocked(answers, len(f.roster.sample(wideSample)), sent)
+		f.judgeLocked(answers, sent)
 	})
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -55,29 +55,42 @@ func (f *Fleet) investigate(ctx context.Context, o *outage) (_ finding, crash er
 // troubledLocked returns the guards that have a finding to make.
 func (f *Fleet) troubledLocked(now time.Time) (troubled []*guard) {
 	for _, g := range f.guards {
-		if g.outage != nil && !g.outage.settled && g.runsLocked(now) {
+		if g.outage != nil && g.runsLocked(now) {
 			troubled = append(troubled, g)
 		}
 	}
 	return troubled
 }
 
-// judgeLocked gives a round's answers to each of those. available peers could
-// have been asked.
-func (f *Fleet) judgeLocked(answers []answer, available int, sent time.Time) {
+// rest returns how long a finding needs no round of its own.
+func (o *outage) rest() time.Duration {
+	if o.finding.kind == settled || o.stake == compared && o.finding.kind == shared || o.stake == newcomer && o.finding.kind == ours {
+		return 4 * time.Second
+	}
+	return 0
+}
+
+// judgeLocked gives a round's answers to each of those. The caller owns the roster.
+func (f *Fleet) judgeLocked(answers []answer, sent time.Time) {
+	available := len(f.roster.sample(wideSample))
 	answers = slices.DeleteFunc(answers, func(a answer) bool { return a.self })
-	whole := len(answers) >= min(available, wideSample-1) // one may have been ourselves
+	r := round{
+		now: time.Now(), contact: f.contact, oldList: f.roster.mayBeOld(), sampled: f.roster.listed > wideSample,
+		whole: len(answers) >= min(available, wideSample-1), // one may have been ourselves
+	}
 	f.pace.wide = 0
 	for _, g := range f.troubledLocked(sent) {
 		var all, first tally
+		oldest := sent.Add(-g.shelfLifeLocked())
+		if g.stake == compared {
+			oldest = time.Time{} // its evidence is made when it is asked for
+		}
 		for i, a := range answers {
-			r, has := a.checks[g.name]
-			if all.add(a, r, has, g.outage, sent.Add(-g.shelfLifeLocked())); i < firstSample {
+			if all.add(a, g.name, g.outage.began, oldest); i < firstSample {
 				first = all
 			}
 		}
-		g.outage.judge(all, whole, f.contact, &f.cfg, time.Now())
-		if first.wantsMore(f.cfg.MinPassing, sent.Sub(g.outage.began) < g.beat) {
+		if g.outage.judge(all, first, r, &f.cfg, sent.Sub(g.outage.began) < g.beat) {
 			f.pace.wide = available
 		}
 	}
@@ -184,13 +197,7 @@ func (f *Fleet) askAll(ctx context.Context, urls []string) []answer {
 	answers := make([]answer, len(urls))
 	var wg sync.WaitGroup
 	for i, url := range urls {
-		wg.Go(func() {
-			usercode.Run(func() error { answers[i] = f.ask(ctx, url); return nil }, func(crash error) {
-				if crash != nil {
-					answers[i] = answer{url: url, err: crash}
-				}
-			})
-		})
+		wg.Go(func() { f.askSafely(ctx, url, false, &answers[i]) })
 	}
 	wg.Wait()
 
@@ -202,6 +209,15 @@ func (f *Fleet) askAll(ctx context.Context, urls []string) []answer {
 	}
 	f.roster.learn(answers)
 	return answers
+}
+
+// askSafely sets a even if Config.Client crashes, after which it may not return.
+func (f *Fleet) askSafely(ctx context.Context, url string, withState bool, a *answer) {
+	usercode.Run(func() error { *a = f.ask(ctx, url, withState); return nil }, func(crash error) {
+		if crash != nil {
+			*a = answer{url: url, err: crash}
+		}
+	})
 }
 
 // crashIn returns the error of a request in which Config.Client has crashed, or nil.

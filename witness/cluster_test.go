@@ -26,6 +26,14 @@ type cluster struct {
 	cfg  witness.Config
 	deps []string
 
+	stateless      bool
+	grouped        bool // the dependencies hold back only one group
+	likeKubernetes bool // DNS is cached for 30s, and a deleted pod is silent
+
+	cacheMu  sync.Mutex
+	cached   []string
+	cachedAt time.Time
+
 	members []*member
 	born    int
 	listed  atomic.Pointer[[]string]
@@ -33,12 +41,15 @@ type cluster struct {
 }
 
 type member struct {
-	cluster  *cluster
-	host     string
-	reg      *health.Registry
-	deps     map[string]*healthtest.Fake
-	load     health.Gate // a check that is not guarded
-	fleet    *witness.Fleet
+	cluster *cluster
+	host    string
+	reg     *health.Registry
+	deps    map[string]*healthtest.Fake
+	load    health.Gate // a check that is not guarded
+	fleet   *witness.Fleet
+	pool    interface {
+		IsReady() bool
+	} // the registry, or the group
 	zone     atomic.Int32 // packets between zones are dropped
 	gone     atomic.Bool
 	requests atomic.Int64
@@ -69,16 +80,33 @@ func (c *cluster) newMember() *member {
 
 	cfg := c.cfg
 	cfg.Client = &http.Client{Transport: m}
-	cfg.Peers = witness.PeersFunc(func(context.Context) ([]string, error) { return *c.listed.Load(), nil })
+	cfg.Peers = witness.PeersFunc(c.lookup)
 	var err error
 	m.fleet, err = witness.NewFleet(m.reg, cfg)
 	require.NoError(c.t, err)
+	guard := m.fleet.Guard
+	if c.stateless {
+		guard = m.fleet.GuardStateless
+	}
 	for _, name := range c.deps {
 		m.deps[name] = new(healthtest.Fake)
-		require.NoError(c.t, m.reg.Register(health.Check{Name: name, Checker: m.fleet.Guard(name, m.deps[name]), Grace: grace}))
+		require.NoError(c.t, m.reg.Register(health.Check{Name: name, Checker: guard(name, m.deps[name]), Grace: grace, GroupOnly: c.grouped}))
+	}
+	if m.pool = m.reg; c.grouped {
+		m.pool, err = m.reg.Group("pool", append([]string{"load"}, c.deps...)...)
+		require.NoError(c.t, err)
 	}
 	c.byHost.Store(m.host, m)
 	return m
+}
+
+func (c *cluster) lookup(context.Context) ([]string, error) {
+	c.cacheMu.Lock()
+	defer c.cacheMu.Unlock()
+	if !c.likeKubernetes || time.Since(c.cachedAt) >= 30*time.Second {
+		c.cached, c.cachedAt = *c.listed.Load(), time.Now()
+	}
+	return c.cached, nil
 }
 
 func (c *cluster) relist() {
@@ -102,7 +130,7 @@ func (m *member) RoundTrip(req *http.Request) (*http.Response, error) {
 	m.requests.Add(1)
 	found, _ := m.cluster.byHost.Load(req.URL.Host)
 	switch peer := found.(*member); {
-	case peer.zone.Load() != m.zone.Load():
+	case peer.zone.Load() != m.zone.Load(), peer.gone.Load() && m.cluster.likeKubernetes:
 		return silence(req)
 	case peer.gone.Load():
 		return fails(syscall.ECONNREFUSED)(req)
@@ -118,9 +146,19 @@ func (m *member) err(dep string) error {
 
 // left reports whether a witness has taken the member out.
 func (m *member) left() bool {
-	return !m.reg.IsReady() && slices.ContainsFunc(m.reg.Report(health.Readiness).Checks, func(res health.Result) bool {
-		return res.Status == health.Fail && errors.Is(res.Err, witness.ErrCutOff)
+	return !m.pool.IsReady() && slices.ContainsFunc(m.cluster.deps, func(dep string) bool {
+		res, _ := m.reg.Result(dep)
+		return res.Status == health.Fail && res.Mode == health.Enforce && errors.Is(res.Err, witness.ErrCutOff)
 	})
+}
+
+func countReady(members []*member) (n int) {
+	for _, m := range members {
+		if m.pool.IsReady() {
+			n++
+		}
+	}
+	return n
 }
 
 func countLeft(members []*member) (n int) {

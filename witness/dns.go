@@ -50,7 +50,8 @@ func (d *dns) Lookup(ctx context.Context) ([]string, error) {
 		return nil, d.err
 	}
 	if d.isSRV() {
-		return d.lookupSRV(ctx)
+		urls, _, err := d.lookupSRV(ctx, wideSample+1)
+		return urls, err
 	}
 	return d.lookupIP(ctx, d.url.Hostname(), cmp.Or(d.url.Port(), map[string]string{"http": "80", "https": "443"}[d.url.Scheme]))
 }
@@ -66,27 +67,30 @@ func (d *dns) lookupIP(ctx context.Context, host, port string) ([]string, error)
 	return urls, err
 }
 
-func (d *dns) lookupSRV(ctx context.Context) ([]string, error) {
+// lookupSRV resolves a stable sample of the targets, since each costs a look-up of its
+// own. It also returns how many it has left out.
+func (d *dns) lookupSRV(ctx context.Context, limit int) (urls []string, more int, _ error) {
 	_, records, err := d.resolver.LookupSRV(ctx, "", "", d.url.Hostname())
 	if len(records) == 0 {
-		return nil, err
+		return nil, 0, err
 	}
-	targets := make([]string, len(records))
-	for i, srv := range records {
-		targets[i] = net.JoinHostPort(srv.Target, strconv.Itoa(int(srv.Port)))
-	}
-	// Each target costs a look-up of its own, so resolve only a stable sample.
-	chosen := shortlist(d.key, targets)
-	chosen = chosen[:min(len(chosen), wideSample+1)]
+	slices.SortFunc(records, func(a, b *net.SRV) int {
+		return cmp.Or(cmp.Compare(maphash.String(d.key, a.Target), maphash.String(d.key, b.Target)), cmp.Compare(a.Port, b.Port))
+	})
+	chosen := records[:min(len(records), limit)]
 	found, errs := make([][]string, len(chosen)), make([]error, len(chosen))
 	var wg sync.WaitGroup
-	for i, target := range chosen {
-		host, port, _ := net.SplitHostPort(target.url) // joined above
-		wg.Go(func() { found[i], errs[i] = d.lookupIP(ctx, host, port) })
+	places := make(chan struct{}, wideSample+1)
+	for i, srv := range chosen {
+		places <- struct{}{}
+		wg.Go(func() {
+			found[i], errs[i] = d.lookupIP(ctx, srv.Target, strconv.Itoa(int(srv.Port)))
+			<-places
+		})
 	}
 	wg.Wait()
-	if urls := slices.Concat(found...); len(urls) > 0 && ctx.Err() == nil {
-		return urls, nil
+	if urls = slices.Concat(found...); len(urls) > 0 && ctx.Err() == nil {
+		return urls, max(len(records)-len(urls), 0), nil
 	}
-	return nil, cmp.Or(cmp.Or(errs...), ctx.Err())
+	return nil, 0, cmp.Or(cmp.Or(errs...), ctx.Err())
 }

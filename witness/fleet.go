@@ -5,8 +5,8 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/health/health"
@@ -24,8 +24,12 @@ type Fleet struct {
 	client *httpcall.Client
 	reg    *health.Registry
 
+	directory directory
+	viewer    viewer
+	known     atomic.Pointer[knownState]
+
 	mu      sync.Mutex
-	guards  []*guard
+	guards  []*guard // those in the reply
 	contact contact
 	trouble error // why no peer could be reached when last asked
 
@@ -47,7 +51,9 @@ func NewFleet(reg *health.Registry, cfg Config) (*Fleet, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Fleet{cfg: cfg, id: rand.Text(), client: httpcall.New(cfg.Client, nil), reg: reg, roster: newRoster(cfg.Peers)}, nil
+	f := &Fleet{cfg: cfg, id: rand.Text(), client: httpcall.New(cfg.Client, nil), reg: reg, directory: directory{peers: cfg.Peers}}
+	f.roster = newRoster(&f.directory)
+	return f, nil
 }
 
 // Guard wraps a checker so that it fails only if the fault is this replica's own,
@@ -61,33 +67,29 @@ func NewFleet(reg *health.Registry, cfg Config) (*Fleet, error) {
 // through Refresh. An error that is marked NoGrace or Excused, and any before its
 // first pass, is returned as it is.
 func (f *Fleet) Guard(name string, inner health.Checker) health.Checker {
-	g := &guard{fleet: f, name: name, inner: inner, beat: defaultBeat}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	size := len(name) + entryOverhead
-	for _, other := range f.guards {
-		size += len(other.name) + entryOverhead
-	}
-	switch {
-	case validate.IsNil(inner):
+	return f.guard(name, inner, stateful)
+}
+
+// GuardStateless is [Fleet.Guard] for a dependency from which a replica keeps nothing,
+// such as a database. A replica that has never reached it serves too, while the peers
+// that have reached it report a shared outage. It leaves if they recover and it does not.
+func (f *Fleet) GuardStateless(name string, inner health.Checker) health.Checker {
+	return f.guard(name, inner, stateless)
+}
+
+func (f *Fleet) guard(name string, inner health.Checker, s stake) *guard {
+	g := f.newGuard(name, s)
+	if g.inner = inner; validate.IsNil(inner) {
 		g.mistake = errors.New("witness: the inner checker is nil")
-	case !validate.Name(name):
-		g.mistake = fmt.Errorf("witness: the name %s must be 1 to 128 letters, digits, '-', '_' or '.'", safetext.Quote(name))
-	case slices.ContainsFunc(f.guards, func(other *guard) bool { return other.name == name }):
-		g.mistake = fmt.Errorf("witness: %s is guarded already", safetext.Quote(name))
-	case size > maxEntriesLen:
-		g.mistake = fmt.Errorf("witness: %s would not fit into the reply: guard fewer checks, or use shorter names", safetext.Quote(name))
-	default:
-		f.guards = append(f.guards, g)
 	}
+	f.offer(g)
 	return g
 }
 
-// able reports whether this replica could take more traffic: it is ready, and none
-// of the checks that are in an outage could make it unready.
-func (f *Fleet) able(inOutage []string) bool {
-	return f.reg.IsReady() && !slices.ContainsFunc(inOutage, func(check string) bool {
-		res, ok := f.reg.Result(check)
-		return ok && res.Mode == health.Enforce && !res.GroupOnly && res.Probes&health.Readiness != 0
-	})
+func (f *Fleet) newGuard(name string, s stake) *guard {
+	g := &guard{fleet: f, name: name, stake: s, beat: defaultBeat}
+	if !validate.Name(name) {
+		g.mistake = fmt.Errorf("witness: the name %s must be 1 to 128 letters, digits, '-', '_' or '.'", safetext.Quote(name))
+	}
+	return g
 }

@@ -1,6 +1,7 @@
 package witness
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,17 +16,21 @@ import (
 
 // A guard is the checker round one dependency.
 type guard struct {
-	fleet   *Fleet
-	name    string
-	inner   health.Checker
-	calls   stuck.Calls
-	mistake error
+	fleet    *Fleet
+	name     string
+	stake    stake
+	inner    health.Checker  // nil in a comparison,
+	evidence func() Evidence // which has this instead
+	calls    stuck.Calls
+	mistake  error
 
 	// The fleet's lock guards these.
-	check  string // the name under which it last ran
-	last   result
-	outage *outage       // nil while the inner check passes
-	beat   time.Duration // the longest time between two results; peers are taken to have the same
+	check                string    // the name under which it last ran
+	readiness, groupOnly bool      // of that check
+	sharedAt             time.Time // of a comparison's earlier outages
+	last                 result
+	outage               *outage       // nil while the inner check passes
+	beat                 time.Duration // the longest time between two results; peers are taken to have the same
 }
 
 // A result is an inner checker's latest.
@@ -43,7 +48,9 @@ var (
 )
 
 // Validate reports every mistake in the guard and the inner checker.
-func (g *guard) Validate() error { return errors.Join(g.mistake, validate.Of(g.inner)) }
+func (g *guard) Validate() error {
+	return errors.Join(cmp.Or(g.mistake, g.fits(g.fleet.registered())), validate.Of(g.inner))
+}
 
 // Check runs the inner checker, and on a failure works out whose fault it is.
 func (g *guard) Check(ctx context.Context) error {
@@ -51,6 +58,9 @@ func (g *guard) Check(ctx context.Context) error {
 		return g.mistake
 	}
 	_, check := health.FromContext(ctx)
+	if err := g.fleet.claim(g, check); err != nil {
+		return err
+	}
 	o, got := g.held(check.Name)
 	if o == nil {
 		began := time.Now()
@@ -66,17 +76,22 @@ func (g *guard) Check(ctx context.Context) error {
 	case o == nil || got.Outcome != outcome.Failed:
 		return got.Err
 	}
+	return g.fleet.verdict(ctx, o, health.RetryAfter(got.Err, 0)) // held sees to that
+}
 
-	found, crash := g.fleet.investigate(ctx, o)
-	if crash != nil {
-		return fmt.Errorf("witness: asking a peer: %w; after: %w", crash, got.Err)
+// verdict returns a failure with the finding of whose it is.
+func (f *Fleet) verdict(ctx context.Context, o *outage, failure error) error {
+	found, crash := f.investigate(ctx, o)
+	switch {
+	case crash != nil:
+		return fmt.Errorf("witness: asking a peer: %w; after: %w", crash, failure)
+	case o.stake == newcomer && found.kind != shared:
+		return failure
+	case found.kind.leaves():
+		return fmt.Errorf("%w: %s: %w", ErrCutOff, found.why, failure)
 	}
-	verdict := [...]error{nothing: errNoEvidence, ours: ErrCutOff, shared: ErrSharedOutage, needed: errNeeded}[found.kind]
-	err := health.RetryAfter(fmt.Errorf("%w: %s: %w", verdict, found.why, got.Err), 0) // held sees to that
-	if found.kind == ours {
-		return err
-	}
-	return health.Excused(err)
+	whose := map[kind]error{nothing: errNoEvidence, shared: ErrSharedOutage, needed: errNeeded}[found.kind]
+	return health.Excused(fmt.Errorf("%w: %s: %w", whose, found.why, failure))
 }
 
 // held returns the outage and its last failure, if that has asked not to be repeated
@@ -108,28 +123,40 @@ func (g *guard) callInner(ctx context.Context, maxCalls int) error {
 }
 
 // record keeps a result for the handler. check is empty outside a registry. It
-// returns the outage that the result is part of, which is nil before the first pass.
+// returns the outage that the result is part of, which is nil before the first pass
+// unless the guard is stateless.
 func (g *guard) record(check health.Check, began time.Time, got outcome.Reading) *outage {
 	f, now, ok := g.fleet, time.Now(), got.Outcome.Works()
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if g.check = check.Name; g.check != "" {
+	if !g.runsLocked(began) {
+		g.outage = nil // what was found before a long pause says nothing of now
+	}
+	if check.Name != "" {
 		const longest = 365 * 24 * time.Hour // so that nothing overflows
 		g.beat = min(max(check.Interval, check.RetryInterval, got.RetryAfter), longest) + min(check.Timeout, longest)
 	}
-	if !got.Outcome.Fails() {
+	switch {
+	case !got.Outcome.Fails():
 		g.outage = nil
-	} else if g.outage == nil && g.last.everPassed {
-		if len(f.troubledLocked(now)) == 0 {
-			f.pace.restart(now)
-		}
-		g.outage = &outage{began: now, finding: finding{why: "peers not asked yet"}}
+	case g.outage != nil:
+	case g.last.everPassed:
+		g.beginLocked(g.stake, now, now)
+	case g.stake == stateless:
+		g.beginLocked(newcomer, now, now)
 	}
 	if g.outage != nil {
 		g.outage.cause = got
 	}
 	g.last = result{began: began, ok: ok, everPassed: ok || g.last.everPassed}
 	return g.outage
+}
+
+func (g *guard) beginLocked(s stake, began, now time.Time) {
+	if len(g.fleet.troubledLocked(now)) == 0 {
+		g.fleet.pace.restart(now)
+	}
+	g.outage = &outage{stake: s, began: began, sharedAt: g.sharedAt, finding: finding{why: "peers not asked yet"}}
 }
 
 // runsLocked reports whether the guard has a recent result. One that is paused,

@@ -30,12 +30,13 @@ func (p *pace) saveAtMost(requests int, now time.Time) {
 	}
 }
 
-// take pays for a round, and returns its size; or zero if none is due.
-func (p *pace) take(now time.Time) int {
+// take pays for a round, and returns its size; or zero if none is due. With
+// credit, it may be paid for afterwards.
+func (p *pace) take(now time.Time, credit bool) int {
 	p.saveAtMost(wideSample, now)
 	size := max(p.wide, firstSample)
 	paidUntil := p.paidUntil.Add(time.Duration(size) * outageShare)
-	if paidUntil.After(now) || now.Sub(p.lastRound) < roundGap {
+	if paidUntil.After(now) && (!credit || p.paidUntil.After(now)) || now.Sub(p.lastRound) < roundGap {
 		return 0
 	}
 	p.paidUntil, p.lastRound = paidUntil, now

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/health/health/internal/httpcall"
+	"github.com/health/health/internal/stuck"
 )
 
 // Peers finds the replicas of a service.
@@ -47,3 +49,53 @@ type static struct {
 func (s *static) Validate() error { return s.err }
 
 func (s *static) Lookup(context.Context) ([]string, error) { return s.urls, s.err }
+
+// A directory calls the user's Peers, one call at a time.
+type directory struct {
+	peers Peers
+	calls stuck.Calls
+	known atomic.Pointer[[]string] // the roster's part of the last good list
+}
+
+func (d *directory) isFixed() bool {
+	_, fixed := d.peers.(*static)
+	return fixed
+}
+
+func (d *directory) lookup(ctx context.Context, ask func(context.Context) ([]string, error)) ([]string, error) {
+	found := make(chan []string, 1)
+	if err := d.calls.Do(ctx, 1, func(ctx context.Context) error {
+		urls, err := ask(ctx)
+		found <- urls
+		return err
+	}); err != nil {
+		return nil, err
+	}
+	return <-found, nil
+}
+
+func (d *directory) remember(list []candidate) {
+	urls := make([]string, len(list))
+	for i, c := range list {
+		urls[i] = c.url
+	}
+	d.known.Store(&urls)
+}
+
+// all returns as many peers as can be found, and how many more are listed.
+func (d *directory) all(ctx context.Context) (urls []string, more int, err error) {
+	ctx, cancel := context.WithTimeout(ctx, viewAskTime)
+	defer cancel()
+	ask, unresolved := d.peers.Lookup, new(atomic.Int64)
+	if names, ok := d.peers.(*dns); ok && names.isSRV() {
+		ask = func(ctx context.Context) ([]string, error) {
+			urls, more, err := names.lookupSRV(ctx, maxViewed)
+			unresolved.Store(int64(more))
+			return urls, err
+		}
+	}
+	if urls, err = d.lookup(ctx, ask); err != nil && d.known.Load() != nil {
+		urls = *d.known.Load()
+	}
+	return urls, int(unresolved.Load()), err
+}

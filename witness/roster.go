@@ -20,12 +20,15 @@ const (
 // is keyed for itself alone (rendezvous hashing), so its sample stays the same
 // while peers come and go, and the fleet's questions spread evenly.
 type roster struct {
-	peers      Peers
+	directory  *directory
 	key        maphash.Seed
 	shortlist  []candidate // best rank first
 	nextLookup time.Time
 	err        error // of the last look-up
 	rounds     uint64
+
+	listed                  int       // by the last good look-up
+	firstLookup, lastLookup time.Time // that were good
 }
 
 type candidate struct {
@@ -35,17 +38,16 @@ type candidate struct {
 	self   bool
 }
 
-func newRoster(peers Peers) roster { return roster{peers: peers, key: maphash.MakeSeed()} }
+func newRoster(d *directory) roster { return roster{directory: d, key: maphash.MakeSeed()} }
 
 // refresh updates the shortlist. If the look-up fails, the old one stays.
 func (r *roster) refresh(ctx context.Context) {
-	_, fixed := r.peers.(*static)
-	if fixed && r.shortlist != nil || time.Now().Before(r.nextLookup) {
+	if r.directory.isFixed() && r.shortlist != nil || time.Now().Before(r.nextLookup) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, budget.Left(ctx)/2)
 	defer cancel()
-	urls, err := r.peers.Lookup(ctx)
+	urls, err := r.directory.lookup(ctx, r.directory.peers.Lookup)
 	if err != nil {
 		r.err = fmt.Errorf("looking up peers: %w", err)
 		return
@@ -56,10 +58,23 @@ func (r *roster) refresh(ctx context.Context) {
 			fresh[i] = old
 		}
 	}
-	r.shortlist, r.err = fresh, nil
+	r.shortlist, r.err, r.listed, r.lastLookup = fresh, nil, len(urls), time.Now()
+	r.firstLookup = cmp.Or(r.firstLookup, r.lastLookup)
+	r.directory.remember(fresh)
 	if len(r.sample(1)) > 0 {
 		r.nextLookup = time.Now().Add(lookupGap)
 	}
+}
+
+// cacheLife is how long a name server may go on giving a list.
+const cacheLife = time.Minute
+
+// mayBeOld reports whether the list may be from before this replica began. Once all
+// caches have expired, one that lacks us does so by design; and a long one may have us
+// where we have not asked.
+func (r *roster) mayBeOld() bool {
+	hasUs := slices.ContainsFunc(r.shortlist, func(c candidate) bool { return c.self })
+	return !hasUs && !r.directory.isFixed() && r.listed <= wideSample && r.lastLookup.Sub(r.firstLookup) < cacheLife
 }
 
 // shortlist returns the best-ranked names, without repeats.

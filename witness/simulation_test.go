@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -170,6 +171,33 @@ var events = []struct {
 			h.pass(5)
 		}
 	}},
+	{"quick rollout, then an outage", func(h *history) {
+		for i := range h.members {
+			h.renew(i)
+			h.pass(h.rng.IntN(2) * 10 / len(h.members))
+		}
+		h.pass(h.rng.IntN(10))
+		h.setAll(h.some(100), h.dep(), true)
+	}},
+	{"pause", func(h *history) {
+		places := h.some(30)
+		for _, i := range places {
+			h.members[i].reg.Pause()
+		}
+		h.pass(h.rng.IntN(20))
+		for _, i := range places {
+			h.members[i].reg.Resume()
+		}
+	}},
+	{"modes", func(h *history) {
+		layer := map[string]string{"HEALTH_" + strings.ToUpper(h.dep()) + "_MODE": []string{"off", "observe"}[h.rng.IntN(2)]}
+		for _, layer := range []map[string]string{layer, nil} {
+			for _, m := range h.members {
+				_ = m.reg.Override(layer) // a dead machine's is closed
+			}
+			h.pass(h.rng.IntN(150))
+		}
+	}},
 	{"dead machines", func(h *history) {
 		for _, i := range h.some(15) {
 			h.members[i].reg.Close()
@@ -210,7 +238,7 @@ func (h *history) mend() {
 		}
 		h.members[i].zone.Store(0)
 	}
-	elapse(10 * time.Second)
+	elapse(35 * time.Second) // for DNS too
 	require.Zero(h.t, countLeft(h.members), "%q", h.events)
 	h.split = false
 }
@@ -254,7 +282,7 @@ func TestRandomHistories(t *testing.T) {
 		for seed := range uint64(plan[1]) {
 			synctest.Test(t, func(t *testing.T) {
 				rng := rand.New(rand.NewPCG(seed, uint64(n)))
-				c := &cluster{t: t, deps: []string{"etcd", "db", "queue"}[:1+rng.IntN(3)]}
+				c := &cluster{t: t, deps: []string{"etcd", "db", "queue"}[:1+rng.IntN(3)], likeKubernetes: seed%3 != 2, grouped: rng.IntN(3) == 0, stateless: rng.IntN(3) == 0}
 				h := &history{cluster: c.start(n), rng: rng, sensitive: seed%2 == 1, events: []string{fmt.Sprint(n, " replicas, seed ", seed)}}
 				for range n {
 					h.lost = append(h.lost, map[string]bool{})

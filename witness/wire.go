@@ -1,10 +1,7 @@
 package witness
 
 import (
-	"cmp"
 	"context"
-	"crypto/sha256"
-	"crypto/subtle"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,11 +11,10 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/health/health/internal/probemark"
 	"github.com/health/health/internal/safetext"
 )
 
-// This file is both ends of the exchange between replicas.
+// This file is the form of a reply, and how one is asked for.
 
 const (
 	// wireVersion changes only if the meaning of a field does. New fields need
@@ -26,6 +22,9 @@ const (
 	wireVersion = 1
 	maxReplyLen = 4 << 10
 	maxNameLen  = 128
+
+	stateHeader = "Witness-State" // asks for the state too
+	maxStateLen = 8 << 10
 
 	entryOverhead = 75   // the most that a check takes in a reply, beside its name
 	maxEntriesLen = 3000 // which leaves room for the rest
@@ -39,8 +38,18 @@ type reply struct {
 	ID         string `json:"id"`
 	wireResult        // of all the checks together
 
-	Able   bool                  `json:"able"`
-	Checks map[string]wireResult `json:"checks"`
+	Able   bool                 `json:"able"`
+	Out    bool                 `json:"out,omitempty"` // not ready
+	Checks map[string]wireCheck `json:"checks"`
+	State  *state               `json:"state,omitempty"`
+}
+
+type wireCheck struct {
+	wireResult
+
+	// These are present where the check's groups make them differ from the replica's.
+	Able *bool `json:"able,omitempty"`
+	Out  bool  `json:"out,omitempty"`
 }
 
 type wireResult struct {
@@ -72,112 +81,64 @@ func (w wireResult) decode(sent time.Time) result {
 	return result{began: sent.Add(-time.Duration(*w.Age)), ok: w.Result == "pass", everPassed: w.EverPassed}
 }
 
-// ServeHTTP tells a peer each inner checker's latest result, and whether this
-// replica can take traffic. It runs no checker.
-func (f *Fleet) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	probemark.Mark(req)
-	w.Header().Set("Cache-Control", "no-store")
-	if req.Method != http.MethodGet && req.Method != http.MethodHead {
-		w.Header().Set("Allow", "GET, HEAD")
-		http.Error(w, "method not allowed: use GET", http.StatusMethodNotAllowed)
-		return
-	}
-	if f.cfg.Token != "" && !equalSecrets(req.Header.Get("Authorization"), "Bearer "+f.cfg.Token) {
-		w.Header().Set("WWW-Authenticate", "Bearer")
-		http.Error(w, "the witness token is missing or wrong", http.StatusUnauthorized)
-		return
-	}
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("X-Content-Type-Options", "nosniff")
-	_ = json.NewEncoder(w).Encode(f.reply()) // a peer that hangs up just lacks our vote
-}
-
-func (f *Fleet) reply() reply {
-	f.mu.Lock()
-	now := time.Now()
-	r := reply{Version: wireVersion, Name: f.cfg.Name, ID: f.id, wireResult: f.overallLocked(now).encode(now), Checks: map[string]wireResult{}}
-	var inOutage []string
-	for _, g := range f.guards {
-		if r.Checks[g.name] = g.last.encode(now); g.outage != nil {
-			inOutage = append(inOutage, g.check)
-		}
-	}
-	f.mu.Unlock()
-	r.Able = f.able(inOutage)
-	return r
-}
-
-// overallLocked returns the worst result of the guards that run. Nobody votes by
-// it, but it tells a peer whether we are worth asking again.
-func (f *Fleet) overallLocked(now time.Time) (worst result) {
-	rank := func(r result) int {
-		switch {
-		case r.ok:
-			return 0
-		case !r.everPassed:
-			return 1
-		}
-		return 2
-	}
-	for _, g := range f.guards {
-		if !g.runsLocked(now) {
-			continue
-		}
-		if order := cmp.Or(rank(g.last)-rank(worst), worst.began.Compare(g.last.began)); order > 0 || worst.began.IsZero() {
-			worst = g.last
-		}
-	}
-	return worst
-}
-
-// equalSecrets compares hashes, so that not even the length shows in the time.
-func equalSecrets(a, b string) bool {
-	x, y := sha256.Sum256([]byte(a)), sha256.Sum256([]byte(b))
-	return subtle.ConstantTimeCompare(x[:], y[:]) == 1
-}
-
 // An answer is what came of asking one address.
 type answer struct {
 	url          string
 	err          error // why it is no vote
 	silent, self bool
 	id           string
-	unable       bool // it says that it cannot take traffic
-	result            // of all its checks together
-	checks       map[string]result
+	vote         // of all its checks together
+	checks       map[string]vote
+	state        *state // if it was asked for
+}
+
+type vote struct {
+	result
+	unable bool // it cannot take more traffic
+	out    bool // it takes none
 }
 
 func (a answer) fromPeer() bool { return a.err == nil && !a.self }
 
-func (f *Fleet) ask(ctx context.Context, url string) answer {
-	var header http.Header
+func (f *Fleet) ask(ctx context.Context, url string, withState bool) answer {
+	header, limit := http.Header{}, maxReplyLen
 	if f.cfg.Token != "" {
-		header = http.Header{"Authorization": {"Bearer " + f.cfg.Token}}
+		header.Set("Authorization", "Bearer "+f.cfg.Token)
+	}
+	if withState {
+		header.Set(stateHeader, "yes")
+		limit += maxStateLen
 	}
 	sent := time.Now()
-	status, body, err := f.client.Get(ctx, url, header, maxReplyLen+1)
+	status, body, err := f.client.Get(ctx, url, header, int64(limit)+1)
 	if err != nil {
 		return answer{url: url, err: err, silent: status == 0 && isSilence(err)}
 	}
-	r, err := f.parse(status, body)
+	r, err := f.parse(status, body, limit)
 	if err != nil {
 		return answer{url: url, err: err}
 	}
-	a := answer{url: url, id: r.ID, self: r.ID == f.id, unable: !r.Able, result: r.decode(sent), checks: map[string]result{}}
-	for name, w := range r.Checks {
-		if !w.malformed() {
-			a.checks[name] = w.decode(sent)
+	a := answer{url: url, id: r.ID, self: r.ID == f.id, checks: map[string]vote{}, state: r.State}
+	a.vote = vote{r.decode(sent), !r.Able, r.Out}
+	for name, c := range r.Checks {
+		v := vote{unable: a.unable, out: a.out}
+		if c.Able != nil {
+			v.unable, v.out = !*c.Able, c.Out
+		}
+		if !c.malformed() {
+			v.result = c.decode(sent)
+			a.checks[name] = v
 		}
 	}
 	return a
 }
 
-func (f *Fleet) parse(status int, body []byte) (r reply, _ error) {
+func (f *Fleet) parse(status int, body []byte, limit int) (r reply, _ error) {
 	switch {
 	case status != http.StatusOK:
 		return r, fmt.Errorf("status %d %s", status, http.StatusText(status))
-	case len(body) > maxReplyLen:
-		return r, errors.New("the reply is longer than 4 KiB")
+	case len(body) > limit:
+		return r, fmt.Errorf("the reply is longer than %d KiB", limit>>10)
 	case json.Unmarshal(body, &r) != nil || r.Version == 0:
 		return r, errors.New("the reply is not a witness's")
 	case r.Version != wireVersion:

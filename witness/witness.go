@@ -40,7 +40,8 @@ type Config struct {
 	// is a name like any other.
 	Name string
 
-	// Token is a secret that all replicas share. Empty means that anyone may ask.
+	// Token is a secret that all replicas share. Empty means that anyone may ask
+	// for this replica's reply, and nobody for the view of the fleet.
 	Token string
 
 	// Client supplies TLS settings or a dialer. Redirects are never followed.
@@ -52,9 +53,9 @@ type Config struct {
 	// It is at most 8/9. Zero means 0.5.
 	MinPassing float64
 
-	// SettleAfter is how long a fault must have been ours to stay so until the
-	// inner check passes: a later shared outage must not bring back a replica
-	// with an old cache. Zero means 30s.
+	// SettleAfter is how long a fault must have been ours to stay so while peers
+	// serve: a later shared outage must not bring back a replica with an old cache.
+	// It does not apply to GuardStateless. Zero means 30s.
 	SettleAfter time.Duration
 
 	// StayWhenSilent keeps a replica in service when all its peers are silent. It

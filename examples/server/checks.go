@@ -43,7 +43,7 @@ func checkEtcd(reg *health.Registry, mux *http.ServeMux, client *clientv3.Client
 			return err
 		}
 		mux.Handle("/witness", fleet)
-		reads.Checker, reads.Timeout = fleet.Guard("etcd", reads.Checker), 5*time.Second // 3s to read, and 2s to ask
+		reads.Checker, reads.Timeout = fleet.GuardStateless("etcd", reads.Checker), 5*time.Second // 3s to read, and 2s to ask
 	}
 	err := reg.Register(
 		reads,

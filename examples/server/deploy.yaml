@@ -22,6 +22,10 @@
 #   Startup may take 60 x 1s. Liveness does not depend on etcd, and restarts
 #   the container after 3 failures x 10s.
 #
+# Secrets
+#   Make these first. Without them there is no view of the fleet, and no error text.
+#     kubectl create secret generic server --from-literal=witness-token="$(openssl rand -hex 16)" --from-literal=error-token="$(openssl rand -hex 16)"
+#
 # On call (docs/runbook.md)
 #   The ConfigMap steers every pod, and the annotation health-maintenance one.
 #   Both reach the server as files, which change while it runs.
@@ -90,6 +94,17 @@ spec:
             items:
               - path: HEALTH_MAINTENANCE
                 fieldRef: {fieldPath: "metadata.annotations['health-maintenance']"}
+---
+# A node drain waits until an evicted pod's replacement is ready.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: server
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {app: server}
 ---
 apiVersion: v1
 kind: ConfigMap

@@ -84,3 +84,48 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a, check: shared, status: warn}
             exp_annotations: {summary: 'Check shared on a has been warning for five minutes.'}
+
+  - name: a shared outage
+    interval: 1m
+    input_series:
+      - {series: 'health_check_reason{job="shop",instance="a",check="db",reason="no evidence of whose fault"}', values: _ 1 stale}
+      - {series: 'health_check_reason{job="shop",instance="a",check="db",reason="shared outage"}', values: _ _ 1 1 stale}
+      - {series: 'health_check_reason{job="shop",instance="b",check="db",reason="shared outage"}', values: _ _ 1 1 stale}
+      - {series: 'health_check_reason{job="shop",instance="a",check="cache",reason="unreachable"}', values: 1+0x5}
+    alert_rule_test:
+      - {alertname: HealthSharedOutage, eval_time: 1m}
+      - alertname: HealthSharedOutage
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: shop, check: db}
+            exp_annotations: {summary: 'Check db fails on 2 replicas of shop, which stay in service.'}
+      - {alertname: HealthSharedOutage, eval_time: 4m}
+
+  - name: a restart every seven minutes
+    interval: 1m
+    input_series:
+      - {series: 'health_check_attempts_total{instance="a",check="loop"}', values: 1+12x6 1+12x6 1+12x6}
+      - {series: 'health_check_attempts_total{instance="b",check="loop"}', values: 1+12x20}
+      - {series: 'health_check_attempts_total{instance="b",check="registered-anew"}', values: 1+12x6 1+12x6 1+12x6}
+    alert_rule_test:
+      - {alertname: HealthRestarts, eval_time: 13m}
+      - alertname: HealthRestarts
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations: {summary: 'a has restarted 2 times in 30 minutes. If liveness failed, its previous log says why.'}
+
+  - name: loading for ever
+    interval: 1m
+    input_series:
+      - {series: 'health_check_status{instance="a",check="model",status="pending"}', values: 1+0x20}
+      - {series: 'health_check_mode{instance="a",check="model",mode="enforce"}', values: 1+0x20}
+      - {series: 'health_check_status{instance="a",check="switched-off",status="pending"}', values: 1+0x20}
+      - {series: 'health_check_mode{instance="a",check="switched-off",mode="enforce"}', values: 0+0x20}
+    alert_rule_test:
+      - {alertname: HealthCheckPending, eval_time: 14m}
+      - alertname: HealthCheckPending
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, check: model, status: pending}
+            exp_annotations: {summary: 'Check model on a has had no result for 15 minutes.'}

@@ -18,7 +18,7 @@ import (
 func TestAlertRules(t *testing.T) {
 	t.Parallel()
 	promtool := lab.Need(t, "promtool", "apt-get install prometheus")
-	out, err := exec.Command(promtool, "test", "rules", "../../../promhealth/testdata/alerts_test.yml").CombinedOutput()
+	out, err := exec.Command(promtool, "test", "rules", "../../../promhealth/testdata/alerts_test.yml", "../../../otelhealth/testdata/alerts_test.yml").CombinedOutput()
 	assert.NoError(t, err, "%s", out)
 }
 

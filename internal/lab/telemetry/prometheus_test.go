@@ -15,16 +15,27 @@ import (
 	"github.com/health/health/promhealth"
 )
 
-func TestBothKindsOfMetricsFitInOnePrometheusRegistry(t *testing.T) {
+func failing(t *testing.T) *health.Registry {
 	var db health.Gate
 	db.Shut(health.WithReason(assert.AnError, "down"))
-	reg, metrics := healthtest.New(t, health.Check{Name: "db", Checker: &db}), prometheus.NewRegistry()
+	return healthtest.New(t, health.Check{Name: "db", Checker: &db})
+}
+
+// exported returns a Prometheus registry that gets OpenTelemetry's metrics.
+func exported(t *testing.T, reg *health.Registry) *prometheus.Registry {
+	metrics := prometheus.NewRegistry()
 	_, err := reg.Group("reads", "db")
 	require.NoError(t, err)
 	reader, err := exporter.New(exporter.WithRegisterer(metrics))
 	require.NoError(t, err)
 	_, err = otelhealth.Register(reg, metric.NewMeterProvider(metric.WithReader(reader)))
 	require.NoError(t, err)
+	return metrics
+}
+
+func TestBothKindsOfMetricsFitInOnePrometheusRegistry(t *testing.T) {
+	reg := failing(t)
+	metrics := exported(t, reg)
 	require.NoError(t, metrics.Register(promhealth.New(reg)))
 
 	families, err := metrics.Gather()
