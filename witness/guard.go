@@ -132,6 +132,10 @@ func (g *guard) record(check health.Check, began time.Time, got outcome.Reading)
 	if !g.runsLocked(began) {
 		g.outage = nil // what was found before a long pause says nothing of now
 	}
+	// While the check held nothing back, others may have taken its place in the budget.
+	if o := g.outage; o != nil && (o.finding.kind == settled || o.finding.kind == ours) && (check.Mode != health.Enforce || began.Sub(g.last.began) > 2*g.beat) {
+		o.finding.kind, o.since = ours, now
+	}
 	if check.Name != "" {
 		const longest = 365 * 24 * time.Hour // so that nothing overflows
 		g.beat = min(max(check.Interval, check.RetryInterval, got.RetryAfter), longest) + min(check.Timeout, longest)

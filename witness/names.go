@@ -66,6 +66,7 @@ func (f *Fleet) claim(g *guard, check health.Check) error {
 	if err := g.fits(running); err != nil {
 		return err
 	}
-	f.guards = append(running, g)
+	running = append(running, g)
+	f.guards = running
 	return nil
 }

@@ -195,6 +195,7 @@ var events = []struct {
 			for _, m := range h.members {
 				_ = m.reg.Override(layer) // a dead machine's is closed
 			}
+			elapse(12 * time.Second) // a verdict that is enforced again is reviewed at the next round
 			h.pass(h.rng.IntN(150))
 		}
 	}},

@@ -175,6 +175,11 @@ func TestTheRunbook(t *testing.T) {
 	require.NoError(t, os.WriteFile(pod+"/HEALTH_MAINTENANCE", nil, 0o600))
 	lab.Await(t, "it is back", lab.Answers(url+"/ready/writes", 200))
 	assert.Contains(t, server.Output.String(), "INFO attempt check=etcd")
+
+	require.NoError(t, os.WriteFile(fleet+"/HEALTH_ETCD_MODE", []byte("obsrve"), 0o600))
+	crash, err := program("-http", lab.Addr(t), "-grpc", lab.Addr(t), "-etcd", cluster.Endpoints()[0], "-vars", fleet).CombinedOutput()
+	require.Error(t, err)
+	assert.Regexp(t, " health .*cannot be applied.*obsrve", string(crash), "both of the runbook's searches find it")
 }
 
 func TestTheManifestAgreesWithTheCode(t *testing.T) {

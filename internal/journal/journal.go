@@ -165,7 +165,7 @@ func (n *Note) record(ended slog.Attr) slog.Record {
 		record.Add("flag", n.Flag)
 	}
 	if n.State.InOutage() {
-		record.Add("grace_left", n.GraceLeft)
+		record.Add("grace_left", n.GraceLeft.Round(time.Millisecond))
 	}
 	if ended.Key != "" {
 		record.AddAttrs(ended)

@@ -136,12 +136,14 @@ func TestManifests(t *testing.T) {
 		r := newRestricted(t, server)
 		pod, err := r.create(r.apply(all[example])[0])
 		require.NoError(t, err)
+		r.run(regexp.MustCompile(`kubectl create secret .*`).FindString(all[example]), "")
 		var states []map[string]string
 		for _, line := range regexp.MustCompile(`(?m)^kubectl (patch|annotate) .*`).FindAllString(read(t, "docs/runbook.md"), -1) {
 			r.run(strings.ReplaceAll(line, "POD", pod.Name), "")
 			states = append(states, r.mounted(pod.Name))
 		}
 		require.Equal(t, []map[string]string{
+			{"HEALTH_ETCD_MODE": "observe", "HEALTH_MAINTENANCE": ""},
 			{"HEALTH_ETCD_MODE": "observe", "HEALTH_MAINTENANCE": ""},
 			{"HEALTH_ETCD_MODE": "observe", "HEALTH_MAINTENANCE": "true"},
 			{"HEALTH_ETCD_MODE": "observe", "HEALTH_MAINTENANCE": ""},
