@@ -6,7 +6,7 @@ go 1.25.0
 replace github.com/health/health => ../
 
 require (
-	github.com/health/health v0.0.0-20261229134854-76c5c2f16352
+	github.com/health/health v0.0.0-20261229153553-dae6fdf685b4
 	go.opentelemetry.io/otel v1.34.0
 	go.opentelemetry.io/otel/metric v1.34.0
 	go.opentelemetry.io/otel/trace v1.34.0
