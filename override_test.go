@@ -25,8 +25,8 @@ func TestAFailingCheckLetsGoWhenItIsOnlyObserved(t *testing.T) {
 		<-events
 		r.override(vars{"KV": "off"})
 		assert.Equal(t, all, r.verdicts())
+		synctest.Wait() // startup has ended, so it is judged afresh
 		assert.Equal(t, health.Event{Ready: true, Live: true, Started: true, Changed: []health.Result{r.result("db")}}, <-events)
-		synctest.Wait()
 
 		for _, step := range []struct {
 			layer vars

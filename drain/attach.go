@@ -93,7 +93,7 @@ func (h *wrapper) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	}
 	v := d.traffic.arrive(endless)
 	defer v.leave()
-	v.ear.Serve(h.next, w, req, v)
+	v.ear.Serve(req.Context(), h.next, w, req, v)
 }
 
 func (d *Drainer) leave() {

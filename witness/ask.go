@@ -64,7 +64,7 @@ func (f *Fleet) troubledLocked(now time.Time) (troubled []*guard) {
 
 // rest returns how long a finding needs no round of its own.
 func (o *outage) rest() time.Duration {
-	if o.finding.kind == settled || o.stake == compared && o.finding.kind == shared || o.stake == newcomer && o.finding.kind == ours {
+	if o.finding.kind == settled || o.stake == compared && o.finding.kind != nothing || o.stake == newcomer && o.finding.kind == ours {
 		return 4 * time.Second
 	}
 	return 0

@@ -71,10 +71,10 @@ func (h *hearing) Value(k any) any { // the signature is Context's
 	return h.Context.Value(k)
 }
 
-// Serve calls next with a copy of req for which [Mark] tells l, and any listeners
+// Serve calls next with a copy of req that has ctx, and for which [Mark] tells l, and any listeners
 // further out.
-func (e *Ear) Serve(next http.Handler, w http.ResponseWriter, req *http.Request, l Listener) {
-	e.ctx = hearing{req.Context(), l}
+func (e *Ear) Serve(ctx context.Context, next http.Handler, w http.ResponseWriter, req *http.Request, l Listener) {
+	e.ctx = hearing{ctx, l}
 	e.req = *req.WithContext(&e.ctx)
 	defer func() {
 		// The server removes an upload's files, and outer middleware reads the route,

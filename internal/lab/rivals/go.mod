@@ -12,6 +12,7 @@ require (
 	github.com/hellofresh/health-go/v5 v5.5.5
 	github.com/labstack/echo/v4 v4.16.6
 	github.com/health/health v0.0.0
+	github.com/sony/gobreaker/v2 v2.4.0
 	github.com/stretchr/testify v1.12.1
 	sigs.k8s.io/controller-runtime v0.25.3
 )

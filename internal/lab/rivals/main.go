@@ -1,8 +1,8 @@
 // Rivals compares this library with others, on speed and under faults.
 //
-//	go run -C internal/lab/rivals . [speed] [scale] [size] [faults]
+//	go run -C internal/lab/rivals . [speed] [requests] [scale] [size] [faults]
 //
-// With no argument it does all four, which takes some minutes, on Unix. Each cell of a
+// With no argument it does them all, which takes some minutes, on Unix. Each cell of a
 // table is measured in a process of its own, so that one library's goroutines,
 // garbage or crash cannot affect another's result.
 package main
@@ -45,18 +45,18 @@ func newCell(name string, measure func() string) cell {
 }
 
 func main() {
-	tables := map[string]func(){"speed": speedTable(), "scale": scaleTable(), "size": sizeTable, "faults": faultTable()}
+	tables := map[string]func(){"speed": speedTable(), "requests": requestTable(), "scale": scaleTable(), "size": sizeTable, "faults": faultTable()}
 	if name := os.Getenv("RIVALS_CELL"); name != "" {
 		fmt.Print(cells[name]())
 		return
 	}
 	wanted := os.Args[1:]
 	if len(wanted) == 0 {
-		wanted = []string{"speed", "scale", "size", "faults"}
+		wanted = []string{"speed", "requests", "scale", "size", "faults"}
 	}
 	for _, name := range wanted {
 		if tables[name] == nil {
-			log.Fatalf("unknown table %q: want speed, scale, size or faults", name)
+			log.Fatalf("unknown table %q: want speed, requests, scale, size or faults", name)
 		}
 	}
 	fmt.Printf("%s %s/%s, %d cores\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
