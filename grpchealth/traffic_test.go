@@ -85,7 +85,7 @@ func TestWhichCallsAreTheReplicasFailures(t *testing.T) {
 		assert.False(t, fails(t, "grpc.health.v1.Health", stream, time.Hour, broken))
 		assert.False(t, fails(t, "shop", stream, time.Hour, func(ctx context.Context) error { traffic.Ignore(ctx); return broken(ctx) }))
 		assert.False(t, fails(t, "shop", stream, 10*time.Millisecond, hangs))
-		assert.Equal(t, !stream, fails(t, "shop", stream, time.Second, hangs))
+		assert.Equal(t, !stream, fails(t, "shop", stream, 100*time.Millisecond, hangs))
 		assert.Equal(t, !stream, fails(t, "shop", stream, time.Hour, hangs))
 	}
 	assert.True(t, fails(t, "shop", false, time.Hour, func(context.Context) error { panic("oops") }))

@@ -3,39 +3,43 @@ package traffic
 import (
 	"context"
 	"math"
+	"sync"
 	"sync/atomic"
 	"time"
 )
 
-// atOnce is how soon a client must leave for that to be its own affair.
-const atOnce = 250 * time.Millisecond
-
-// A cohort is the requests that began between two samples. A number is all that is kept of
-// those that wait, so no flood of hanging requests costs memory here.
+// A cohort is the requests that began to wait, or to answer, between two samples. A number
+// is all that is kept of them, so no flood of hanging requests costs memory here.
 type cohort struct {
-	waiting atomic.Int64 // far below zero once they have been counted as hung
-	closed  time.Time
+	waiting, answering census
+	closed             time.Time
 }
 
-func (c *cohort) giveUp() (hanging int64) { return max(c.waiting.Swap(math.MinInt64/2), 0) }
+// A census is far below zero once its requests have been counted.
+type census struct{ atomic.Int64 }
 
-// leave reports whether the request has been counted as hung.
-func (c *cohort) leave() (counted bool) { return c.waiting.Add(-1) < 0 }
+func (c *census) count() int64          { return max(c.Swap(math.MinInt64/2), 0) }
+func (c *census) leave() (counted bool) { return c.Add(-1) < 0 }
 
 // A Request is one that is being served, for a protocol that [Checker.Wrap] does not know.
 // Its methods are safe for concurrent use.
 type Request struct {
 	checker *Checker
 	ctx     requestContext
-	cohort  *cohort
-	began   time.Time
-	stage   atomic.Uint32
+
+	mu    sync.Mutex
+	stage stage
+	in    *census   // while it waits or answers
+	began time.Time // to wait
 }
 
-// The stages of a request.
+type stage uint8
+
 const (
-	waiting uint32 = iota
+	receiving stage = iota // the client is sending, so the time is not ours
+	waiting
 	answering
+	overdue // counted as hung
 	answeringLate
 	over // counted, or never to be
 )
@@ -64,47 +68,83 @@ func (c *Checker) Begin(ctx context.Context) (context.Context, *Request) {
 }
 
 func (r *Request) begin(ctx context.Context, c *Checker) {
-	r.checker, r.ctx, r.began, r.cohort = c, requestContext{ctx, r}, time.Now(), c.arriving.Load()
-	r.cohort.waiting.Add(1)
+	r.checker, r.ctx = c, requestContext{ctx, r}
+	r.wait()
+}
+
+func (r *Request) wait() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.stage == receiving {
+		r.stage, r.began, r.in = waiting, time.Now(), &r.checker.arriving.Load().waiting
+		r.in.Add(1)
+	}
+}
+
+func (r *Request) receive() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.stage == waiting {
+		r.stage = receiving
+		if r.in.leave() {
+			r.stage = overdue
+		}
+	}
 }
 
 // Answering says that the answer has begun, so that it is no hang however long it lasts.
 func (r *Request) Answering() {
-	if r.stage.Load() != waiting || !r.stage.CompareAndSwap(waiting, answering) {
-		return
+	abandoned := r.ctx.Err() != nil
+	deadline, _ := r.ctx.Deadline()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.stage == waiting && r.in.leave() {
+		r.stage = overdue
 	}
-	counted, abandoned := r.cohort.leave(), r.ctx.Err() != nil
 	switch {
+	case r.stage == answering || r.stage >= answeringLate:
 	case abandoned:
-		if r.stage.Swap(over) != over && !counted && time.Since(r.began) >= atOnce {
+		if r.stage == waiting && gaveUp(r.began, deadline) {
 			r.checker.counters.add(hung)
 		}
-	case counted:
-		r.stage.CompareAndSwap(answering, answeringLate)
+		r.stage = over
+	case r.stage == overdue:
+		r.stage = answeringLate
+	default:
+		r.stage, r.in = answering, &r.checker.arriving.Load().answering
+		r.in.Add(1)
 	}
+}
+
+// gaveUp reports whether a client that has left had waited for an answer. One whose deadline
+// has come did, unless that left no time to speak of.
+func gaveUp(began, deadline time.Time) bool {
+	waited := time.Since(began)
+	return waited >= 250*time.Millisecond || waited >= 50*time.Millisecond && !deadline.IsZero() && time.Until(deadline) < waited/10
 }
 
 // End counts the outcome, as [Checker.Record] does; but not a failure after the client has left.
 func (r *Request) End(err error) {
 	r.Answering()
-	switch stage := r.stage.Swap(over); {
-	case stage == answeringLate && err == nil:
+	switch was, counted := r.finish(); {
+	case was == answeringLate && err == nil:
 		r.checker.counters.add(late)
-	case stage == answering && (err == nil || r.ctx.Err() == nil):
+	case was == answering && (err == nil && !counted || err != nil && r.ctx.Err() == nil):
 		r.checker.Record(err)
 	}
 }
 
-func (r *Request) ignore() {
-	if r.stage.Swap(over) == waiting {
-		r.cohort.leave()
-	}
+func (r *Request) finish() (was stage, counted bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	was, r.stage = r.stage, over
+	return was, (was == waiting || was == answering) && r.in.leave()
 }
 
 // Ignore says that the request of ctx shows nothing about this replica: its failure is an
 // upstream's, or it is meant to wait. With any other context it does nothing.
 func Ignore(ctx context.Context) {
 	for r, ok := ctx.Value(requestKey{}).(*Request); ok; r, ok = r.ctx.Context.Value(requestKey{}).(*Request) {
-		r.ignore()
+		r.finish()
 	}
 }

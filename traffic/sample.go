@@ -41,7 +41,8 @@ func (c *Checker) sampleLocked(now time.Time) {
 	closed.closed = now
 	c.waiting = append(c.waiting, closed)
 	for len(c.waiting) > 0 && now.Sub(c.waiting[0].closed) >= c.cfg.HangAfter {
-		fresh[hung] += c.waiting[0].giveUp()
+		fresh[hung] += c.waiting[0].waiting.count()
+		fresh[worked] += c.waiting[0].answering.count() // a stream, which may not end for hours
 		c.waiting = c.waiting[1:]
 	}
 	c.history.add(fresh, now)
@@ -59,7 +60,9 @@ func (c *Checker) evidence(l lens) witness.Evidence {
 		c.sampleLocked(now)
 	}
 	if now.Before(c.blamedUntil) {
-		return witness.Evidence{Since: now, Fails: true}
+		return witness.Evidence{Since: now, Fails: true, Leaving: true}
 	}
-	return c.history.evidence(l)
+	evidence := c.history.evidence(l)
+	evidence.Leaving = evidence.Fails && !c.failing[l].IsZero()
+	return evidence
 }

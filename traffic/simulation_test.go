@@ -188,6 +188,33 @@ func TestARestEndsWhenThePeersHaveGone(t *testing.T) {
 	}
 }
 
+func TestAFailingPeerTakesNoPlaceUntilItLeaves(t *testing.T) {
+	for _, share := range []float64{0.17, 1} {
+		for _, n := range []int{4, 7} {
+			synctest.Test(t, func(t *testing.T) {
+				f := newFleet(t, n, 20, 0, health.Check{})
+				f.replicas[0].failing, f.replicas[1].failing = 1, share
+				f.pass(15 * time.Second)
+				assert.Equal(t, 1, f.mostOut)
+				f.pass(10 * time.Minute)
+				assert.Equal(t, 1, f.mostOut)
+			})
+		}
+	}
+}
+
+func TestNobodyLeavesWhileMostPeersAreSilent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t, 8, 20, 0, health.Check{})
+		for i, r := range f.replicas[:6] {
+			f.hosts.Delete(fmt.Sprint("r", i))
+			r.failing = 1
+		}
+		f.pass(2 * time.Minute)
+		assert.Zero(t, f.mostOut)
+	})
+}
+
 func TestItLeavesBesideADeadPeer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFleet(t, 5, 20, 0, health.Check{})

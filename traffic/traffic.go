@@ -25,10 +25,6 @@ import (
 
 // Config configures a [Checker]. The zero value is safe to enforce.
 type Config struct {
-	// Name is what peers know these requests by. Only a second Checker of one fleet
-	// needs it. Empty means "traffic".
-	Name string
-
 	// HangAfter is how long a request may go without the start of an answer. Zero means 5s.
 	HangAfter time.Duration
 
@@ -57,10 +53,9 @@ type Checker struct {
 	sampling    bool
 }
 
-// New returns a checker that compares this replica with the others of fleet. With a
-// nil fleet it only ever warns. Register reports any mistake in cfg.
+// New returns a checker that compares this replica with the others of fleet. A fleet
+// can have one. With a nil fleet it only ever warns. Register reports any mistake in cfg.
 func New(fleet *witness.Fleet, cfg Config) *Checker {
-	cfg.Name = cmp.Or(cfg.Name, "traffic")
 	cfg.HangAfter = cmp.Or(cfg.HangAfter, 5*time.Second)
 	if cfg.Fails == nil {
 		cfg.Fails = func(status int) bool { return status >= http.StatusInternalServerError }
@@ -68,7 +63,7 @@ func New(fleet *witness.Fleet, cfg Config) *Checker {
 	c := &Checker{cfg: cfg, turn: make(chan struct{}, 1), history: history{sampled: time.Now()}}
 	c.arriving.Store(new(cohort))
 	if fleet != nil {
-		for l, name := range [lenses]string{byErrors: cfg.Name, byHangsToo: cfg.Name + ".hangs"} {
+		for l, name := range [lenses]string{byErrors: "traffic", byHangsToo: "traffic.hangs"} {
 			c.trials[l].peers = fleet.Compare(name, func() witness.Evidence { return c.evidence(lens(l)) })
 		}
 	}

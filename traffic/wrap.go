@@ -23,16 +23,17 @@ func (c *Checker) Wrap(next http.Handler) http.Handler {
 			next.ServeHTTP(w, req)
 			return
 		}
-		x := &exchange{ResponseWriter: w}
+		x := &exchange{ResponseWriter: w, next: next}
 		x.request.begin(req.Context(), c)
 		outcome := health.ErrPanic
 		defer func() { x.request.End(outcome) }() // without recover, so that a panic keeps its stack
-		x.ear.Serve(&x.request.ctx, next, x.writer(), req, probeListener{x})
-		switch x.answer(http.StatusOK); {
+		x.ear.Serve(&x.request.ctx, inside{x}, x.writer(), req, inside{x})
+		x.request.Answering()
+		switch x.setStatus(http.StatusOK); {
 		case c.cfg.Fails(x.status):
 			outcome = errStatus
 		case x.status >= http.StatusBadRequest:
-			x.request.ignore()
+			x.request.finish()
 		default:
 			outcome = nil
 		}
@@ -44,17 +45,58 @@ type exchange struct {
 	http.ResponseWriter
 	request Request
 	ear     probemark.Ear
+	next    http.Handler
+	body    body
 	status  int
+	written int
 }
 
-type probeListener struct{ *exchange }
+// inside has the methods that the handler is not to see.
+type inside struct{ *exchange }
 
-func (l probeListener) Probed() { l.request.ignore() }
+func (x inside) Probed() { x.request.finish() }
 
-func (x *exchange) answer(status int) {
+func (x inside) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	if req.Body != nil && req.Body != http.NoBody {
+		x.body, req.Body = body{req.Body, &x.request}, &x.body
+	}
+	x.next.ServeHTTP(w, req)
+}
+
+// A body stops the clock while the client sends, so that a slow upload is no hang.
+type body struct {
+	io.ReadCloser
+	request *Request
+}
+
+func (b *body) Read(p []byte) (int, error) {
+	b.request.receive()
+	n, err := b.ReadCloser.Read(p)
+	if err == nil || err == io.EOF { //nolint:errorlint // a Reader returns it as it is
+		b.request.wait()
+	}
+	return n, err
+}
+
+func (x *exchange) setStatus(status int) {
 	if x.status == 0 {
 		x.status = status
-		x.request.Answering()
+	}
+}
+
+func (x *exchange) answer(status int) {
+	x.setStatus(status)
+	x.request.Answering()
+}
+
+// writes notes n more bytes. The client hears nothing until the server's buffer is full.
+func (x *exchange) writes(n int) {
+	const buffer = 4 << 10
+	x.setStatus(http.StatusOK)
+	if x.written < buffer {
+		if x.written += n; x.written >= buffer {
+			x.request.Answering()
+		}
 	}
 }
 
@@ -63,17 +105,17 @@ func (x *exchange) Unwrap() http.ResponseWriter { return x.ResponseWriter }
 func (x *exchange) WriteHeader(status int) {
 	x.ResponseWriter.WriteHeader(status)
 	if status >= http.StatusOK || status == http.StatusSwitchingProtocols {
-		x.answer(status)
+		x.setStatus(status)
 	}
 }
 
 func (x *exchange) Write(p []byte) (int, error) {
-	x.answer(http.StatusOK)
+	x.writes(len(p))
 	return x.ResponseWriter.Write(p)
 }
 
 func (x *exchange) WriteString(s string) (int, error) {
-	x.answer(http.StatusOK)
+	x.writes(len(s))
 	return io.WriteString(x.ResponseWriter, s)
 }
 

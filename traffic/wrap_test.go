@@ -44,6 +44,10 @@ func status(code int) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(code) }
 }
 
+type slowBody struct{}
+
+func (slowBody) Read([]byte) (int, error) { time.Sleep(7 * time.Second); return 0, io.EOF }
+
 func TestWhatCounts(t *testing.T) {
 	const fails, works, nothing = "", "5 of this replica's 15 ", "5 of this replica's 5 "
 	for name, tc := range map[string]struct {
@@ -74,6 +78,10 @@ func TestWhatCounts(t *testing.T) {
 		"a client that gives up":    {handler: waits(time.Hour), patience: time.Second, want: fails},
 		"one that gives up late":    {handler: waits(time.Hour), patience: 8 * time.Second, want: fails},
 		"one that leaves at once":   {handler: func(w http.ResponseWriter, r *http.Request) { waits(time.Hour)(w, r); w.WriteHeader(500) }, patience: 50 * time.Millisecond, want: nothing},
+		"a hang after the header":   {handler: func(w http.ResponseWriter, r *http.Request) { _, _ = w.Write([]byte("{")); waits(time.Hour)(w, r) }, want: fails},
+		"an endless stream":         {handler: func(w http.ResponseWriter, r *http.Request) { w.(http.Flusher).Flush(); waits(time.Hour)(w, r) }, want: works},
+		"a slow upload":             {handler: func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }, want: works},
+		"a hang after an upload":    {handler: func(w http.ResponseWriter, r *http.Request) { _, _ = r.Body.Read(nil); waits(time.Hour)(w, r) }, want: fails},
 		"a long stream":             {handler: func(w http.ResponseWriter, r *http.Request) { w.(http.Flusher).Flush(); waits(time.Hour)(w, r) }, patience: 9 * time.Second, want: works},
 		"a poll that is ignored":    {handler: func(w http.ResponseWriter, r *http.Request) { traffic.Ignore(r.Context()); waits(time.Hour)(w, r) }, want: nothing},
 	} {
@@ -93,10 +101,10 @@ func TestWhatCounts(t *testing.T) {
 				for range 10 {
 					go func() {
 						defer func() { _ = recover() }()
-						c.Wrap(handler).ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodGet, cmp.Or(tc.path, "/"), nil))
+						c.Wrap(handler).ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodGet, cmp.Or(tc.path, "/"), slowBody{}))
 					}()
 				}
-				time.Sleep(15 * time.Second)
+				time.Sleep(20 * time.Second)
 				res, _ := reg.Result("traffic")
 				if tc.want == fails {
 					assert.ErrorContains(t, res.Err, "10 of this replica's 10 ")

@@ -15,13 +15,16 @@ type Evidence struct {
 
 	// Fails says that the work does not clearly succeed.
 	Fails bool
+
+	// Leaving says that it fails badly enough to leave for, or that the replica has left.
+	Leaving bool
 }
 
 func (e Evidence) result() result {
 	if e.Since.IsZero() {
 		return result{}
 	}
-	return result{began: e.Since, ok: !e.Fails, everPassed: true}
+	return result{began: e.Since, ok: !e.Fails, everPassed: true, leaving: e.Leaving}
 }
 
 // A Comparison sets this replica's real work beside that of its peers. Package
@@ -45,7 +48,7 @@ func (c *Comparison) Validate() error { return c.g.Validate() }
 // Judge is for each attempt of a checker. failure is nil, or says how the work has
 // been failing, and since when. The result is that of [Fleet.Guard], by a stricter rule:
 // it wraps [ErrCutOff] only if peers' work has clearly succeeded since then, no more than
-// a quarter of the fleet fails (or only this replica), and no failure has been found
+// a quarter of the fleet leaves (or only this replica), and no failure has been found
 // shared for 30s. Silence proves nothing.
 func (c *Comparison) Judge(ctx context.Context, failure error, since time.Time) error {
 	g, f := c.g, c.g.fleet

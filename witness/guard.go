@@ -37,6 +37,7 @@ type guard struct {
 type result struct {
 	began          time.Time // zero if there is none
 	ok, everPassed bool
+	leaving        bool // see Evidence
 }
 
 // defaultBeat is that of a check with the default Interval and Timeout.

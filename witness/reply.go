@@ -108,7 +108,7 @@ func (f *Fleet) reply() reply {
 			able = !out
 		}
 		able = able && !slices.ContainsFunc(s.groups, func(g *health.Group) bool { return troubled[g] })
-		c := wireCheck{wireResult: s.last.encode(now)}
+		c := wireCheck{wireResult: s.last.encode(now), Leaving: s.last.leaving}
 		if able != r.Able || out != r.Out {
 			c.Able, c.Out = &able, out
 		}

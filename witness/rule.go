@@ -186,15 +186,19 @@ func (o *outage) compare(t tally, r round, cfg *Config) finding {
 	if r.sampled {
 		share = 8 // so that a lucky sample cannot pass the quarter
 	}
+	ahead := t.ahead
+	if o.finding.kind == ours {
+		ahead = t.leftFirst // we keep our place, unless too many took one at once
+	}
 	votes := fmt.Sprintf("of %d peers, %d clearly work and %d fail", t.answered, t.pass, t.failing)
 	switch {
 	case t.failing > t.pass && t.failing+1 > size/share:
 		return finding{shared, votes}
 	case !r.whole:
 		return t.undecided()
-	case t.failing+1 > max(size/share, 1) || !atLeast(t.pass+t.early+t.idle, cfg.MinPassing, size) && t.unable > 0:
-		return finding{needed, fmt.Sprintf("%s, and %d cannot take traffic", votes, t.unable)}
-	case t.pass == 0 || t.pass < t.early+t.idle || t.pass < 3*t.failing:
+	case ahead+1 > max(size/share, 1) || !atLeast(t.pass+t.early+t.idle, cfg.MinPassing, size+t.silent) && t.unable+t.silent > 0:
+		return finding{needed, fmt.Sprintf("%s; %d cannot take traffic", votes, t.unable+t.silent+ahead)}
+	case t.pass == 0 || t.pass < t.early+t.idle || t.pass < 2*t.failing:
 		return finding{nothing, votes}
 	case r.now.Sub(o.sharedAt) < sharedRest:
 		return finding{nothing, votes + ", but they failed too a moment ago"}

@@ -19,6 +19,10 @@ type tally struct {
 
 	working int // pass, whether or not they can take our traffic
 	serving int // take their own
+
+	// Of those whose real work fails badly:
+	leftFirst int // have left, and have the right of way
+	ahead     int // have left, or have the right of way
 }
 
 // add counts an answer about name. began is our first failure, and a result that began
@@ -45,6 +49,12 @@ func (t *tally) add(a answer, name string, began, oldest time.Time) {
 	}
 	if v.ok {
 		t.working++
+	}
+	if v.leaving && (v.unable || a.first) {
+		t.ahead++
+	}
+	if v.leaving && v.unable && a.first {
+		t.leftFirst++
 	}
 	switch {
 	case !v.ok && v.everPassed:

@@ -50,6 +50,8 @@ type wireCheck struct {
 	// These are present where the check's groups make them differ from the replica's.
 	Able *bool `json:"able,omitempty"`
 	Out  bool  `json:"out,omitempty"`
+
+	Leaving bool `json:"leaving,omitempty"` // see Evidence
 }
 
 type wireResult struct {
@@ -86,6 +88,7 @@ type answer struct {
 	url          string
 	err          error // why it is no vote
 	silent, self bool
+	first        bool // it has the right of way, when both of us would leave
 	id           string
 	vote         // of all its checks together
 	checks       map[string]vote
@@ -118,7 +121,7 @@ func (f *Fleet) ask(ctx context.Context, url string, withState bool) answer {
 	if err != nil {
 		return answer{url: url, err: err}
 	}
-	a := answer{url: url, id: r.ID, self: r.ID == f.id, checks: map[string]vote{}, state: r.State}
+	a := answer{url: url, id: r.ID, self: r.ID == f.id, first: r.ID < f.id, checks: map[string]vote{}, state: r.State}
 	a.vote = vote{r.decode(sent), !r.Able, r.Out}
 	for name, c := range r.Checks {
 		v := vote{unable: a.unable, out: a.out}
@@ -127,6 +130,7 @@ func (f *Fleet) ask(ctx context.Context, url string, withState bool) answer {
 		}
 		if !c.malformed() {
 			v.result = c.decode(sent)
+			v.leaving = c.Leaving
 			a.checks[name] = v
 		}
 	}

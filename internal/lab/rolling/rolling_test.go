@@ -224,6 +224,9 @@ func TestARollingRestartLosesNothing(t *testing.T) {
 			defer func() { <-places }()
 			t.Run(tc.name, func(t *testing.T) {
 				plain, drained := tc.restart(t, false), tc.restart(t, true)
+				for try := 0; tc.plainLoses && len(plain.lost) == 0 && try < 5; try++ { // its loss is a race, which a busy machine may not run
+					plain = tc.restart(t, false)
+				}
 				t.Logf("lost with a drain: %d of %d; with the plain stop: %d of %d", len(drained.lost), drained.sent, len(plain.lost), plain.sent)
 				assert.Empty(t, drained.lost)
 				assert.Zero(t, drained.files)
