@@ -2,6 +2,7 @@ package health
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -56,6 +57,8 @@ type Registry struct {
 	tracer     tracer
 	showErrors func(*http.Request) bool
 	log        logqueue.Queue
+	lifetime   context.Context // ends at Close
+	end        context.CancelFunc
 
 	mu         sync.Mutex // guards the rest, and every entry; see locked
 	checks     map[string]*entry
@@ -86,6 +89,7 @@ func New(cfg Config) *Registry {
 		watch:      audience{watchers: map[*watcher]struct{}{}},
 	}
 	r.tracer.hook, r.tracer.log = cfg.Hook, &r.log
+	r.lifetime, r.end = context.WithCancel(context.Background())
 	r.env.Store(env)
 	r.published.Store(uint32(Liveness))
 	return r

@@ -161,6 +161,7 @@ func (r *Registry) Close() {
 		}
 		r.hearAbortsLocked(now)
 	})
+	r.end()
 	r.log.Flush()
 }
 

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/health/health/internal/budget"
 	"github.com/health/health/internal/counted"
 	"github.com/health/health/internal/outcome"
 	"github.com/health/health/internal/track"
@@ -185,6 +186,8 @@ func (c *call) Value(key any) any {
 	switch {
 	case key == callKey{}:
 		return c
+	case key == budget.Lifetime{}:
+		return c.entry.reg.lifetime
 	case c.values != nil:
 		return c.values.Value(key)
 	}

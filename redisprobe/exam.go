@@ -2,93 +2,79 @@ package redisprobe
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net"
 	"strings"
 	"time"
 
 	"github.com/health/health"
 	"github.com/health/health/internal/outcome"
 	"github.com/health/health/internal/safetext"
+	"github.com/health/health/internal/stuck"
 )
 
-var (
-	errLoading     = fault("server is loading its data", "loading")
-	errReadOnly    = fault("server is a read-only replica", "read-only")
-	errNoPrimary   = fault("server is a replica that has lost its primary", "no primary")
-	errClusterDown = fault("cluster is down", "cluster is down")
-	errUnreachable = fault("server is unreachable", "unreachable")
+// hangUpPause is how long a command is left out after a proxy has hung up on it. The
+// connection may have carried the application's commands too.
+const hangUpPause = time.Hour
 
-	// A proxy or a managed service may lock an account that fails often.
-	errBadLogin = health.RetryAfter(fault("server refused the credentials", "credentials refused"), 30*time.Second)
-)
-
-func fault(text, reason string) error { return health.WithReason(errors.New(text), reason) }
-
-// faults explains the codes with which a server's errors begin.
-var faults = map[string]error{
-	"LOADING":     errLoading,
-	"READONLY":    errReadOnly,
-	"MASTERDOWN":  errNoPrimary,
-	"CLUSTERDOWN": errClusterDown,
-	"NOAUTH":      errBadLogin,
-	"WRONGPASS":   errBadLogin,
-	"OOM":         fault("server is out of memory", "out of memory"),
-	"NOREPLICAS":  fault("server has too few replicas to accept writes", "too few replicas"),
-	"MISCONF":     fault("server cannot save its data", "cannot save"),
-	"BUSY":        fault("server is busy with a script", "busy"),
-}
-
-// declines are how the errors begin that concern one command, and not the
-// server's health: it is denied, removed, or meant for another node.
-var declines = []string{
-	"NOPERM ", "ERR unknown command", "ERR unknown subcommand", "ERR This instance has cluster support disabled", "MOVED ", "ASK ",
-}
-
-// An exam is one attempt. The first fault ends it.
+// An exam is one call. The first fault ends it. It needs none of its commands to be
+// allowed, and learns what it can from those that are.
 type exam struct {
-	do  Do
-	cfg Config
-
+	*Checker
 	fault    error
 	declined error // the last such error
 }
 
-// Check needs none of its commands to be allowed, and learns what it can from
-// those that are.
-func (e *exam) Check(ctx context.Context) error {
-	_, pinged := e.send(ctx, "PING")
-	info, _ := e.send(ctx, "INFO")
+func (e *exam) run(ctx context.Context) error {
+	_, ping := e.send(ctx, "PING")
+	e.needsConnection(ping)
+	info, cluster, hungUp := "", "", false
+	if skip := e.noInfoUntil.Load(); skip == nil || time.Now().After(*skip) {
+		var r reply
+		info, r = e.send(ctx, "INFO")
+		hungUp = r.kind == cut
+		if !hungUp && (field(info, "role") == "" || field(info, "cluster_enabled") == "1") {
+			cluster, r = e.send(ctx, "CLUSTER", "INFO")
+			hungUp = r.kind == cut
+		}
+	}
 	role := field(info, "role")
 	switch {
 	case field(info, "loading") == "1":
 		return errLoading
 	case field(info, "master_link_status") == "down":
 		return errNoPrimary
+	case field(cluster, "cluster_state") == "fail":
+		return errClusterDown
 	}
-	if role == "" || field(info, "cluster_enabled") == "1" {
-		if cluster, _ := e.send(ctx, "CLUSTER", "INFO"); field(cluster, "cluster_state") == "fail" {
-			return errClusterDown
+
+	// A proxy answers PING itself, so only a key shows what is behind it.
+	read, write := reply{kind: denied}, reply{kind: denied}
+	if role == "" || hungUp {
+		if _, read = e.send(ctx, "EXISTS", e.cfg.Key); read.kind == unclear {
+			_, read = e.send(ctx, "GET", e.cfg.Key)
+		}
+		if e.needsConnection(read); read.kind == unclear && e.fault == nil {
+			e.fault = outcome.OrReason(fmt.Errorf("GET failed: %w", read.err), "command failed")
 		}
 	}
-	var read, wrote bool
-	if role == "" {
-		_, read = e.send(ctx, "EXISTS", e.cfg.Key)
-	}
 	if e.cfg.Writes {
-		_, wrote = e.send(ctx, "SETRANGE", e.cfg.Key, "0", "")
+		_, write = e.send(ctx, "SETRANGE", e.cfg.Key, "0", "")
+		e.needsConnection(write)
+	}
+	if hungUp && e.fault == nil {
+		until := time.Now().Add(hangUpPause)
+		e.noInfoUntil.Store(&until)
 	}
 
 	switch {
-	case e.fault != nil || wrote:
+	case e.fault != nil || write.kind == done:
 		return e.fault
 	case e.cfg.Writes && role == "":
 		return cannotTell(fmt.Errorf("cannot tell whether the server accepts writes; allow INFO, or SETRANGE on %s: %w",
 			safetext.Quote(e.cfg.Key), e.declined))
 	case e.cfg.Writes && role != "master" && field(info, "slave_read_only") != "0":
 		return errReadOnly
-	case !pinged && !read && role == "":
+	case ping.kind != done && read.kind != done && role == "":
 		return cannotTell(fmt.Errorf("cannot tell whether the server works; allow PING or INFO: %w", e.declined))
 	}
 	return nil
@@ -96,51 +82,39 @@ func (e *exam) Check(ctx context.Context) error {
 
 func cannotTell(err error) error { return health.Degraded(health.WithReason(err, "cannot tell")) }
 
-// send reports whether the server carried out a command, and returns the reply if
-// that is text.
-func (e *exam) send(ctx context.Context, args ...any) (text string, done bool) { // any: see Do
-	if e.fault == nil {
-		e.fault = ctx.Err()
+// needsConnection is for a command on which no proxy hangs up.
+func (e *exam) needsConnection(r reply) {
+	if r.kind == cut && e.fault == nil {
+		e.fault = fmt.Errorf("%w: %w", errUnreachable, r.err)
 	}
-	if e.fault != nil {
-		return "", false
-	}
-	reply, err := e.do(ctx, args...)
-	if err != nil {
-		return "", e.note(fmt.Sprint(args[0]), outcome.Of(err).Err)
-	}
-	if bytes, ok := reply.([]byte); ok {
-		return string(bytes), true
-	}
-	text, _ = reply.(string)
-	return text, true
 }
 
-// note sorts the error of a command into a fault or a decline, unless it shows that
-// the server has accepted the command.
-func (e *exam) note(command string, err error) (accepted bool) {
-	for cause := err; cause != nil; cause = errors.Unwrap(cause) {
-		text := fmt.Sprint(cause)
-		if strings.HasPrefix(text, "WRONGTYPE ") { // the key is in use, which a server finds out last
-			return true
-		}
-		if code, _, _ := strings.Cut(text, " "); faults[code] != nil {
-			e.fault = fmt.Errorf("%w: %w", faults[code], err)
-			return false
-		}
-		for _, start := range declines {
-			if strings.HasPrefix(text, start) {
-				e.declined = err
-				return false
+// send returns the reply's text, if it has one, and how the command went.
+func (e *exam) send(ctx context.Context, args ...any) (text string, r reply) { // any: see Do
+	for e.fault == nil {
+		value, err := e.do(ctx, args...)
+		switch r = sort(outcome.Of(err).Err); {
+		case ctx.Err() != nil:
+			e.fault = stuck.ErrNoAnswer
+		case r.kind == poolFull:
+			select {
+			case <-ctx.Done():
+			case <-time.After(100 * time.Millisecond):
 			}
+		case r.kind == faulty, r.kind == noWrites && e.cfg.Writes:
+			e.fault = r.err
+		case r.kind != done:
+			e.declined = r.err
+			return "", r
+		default:
+			if bytes, ok := value.([]byte); ok {
+				return string(bytes), r
+			}
+			text, _ = value.(string)
+			return strings.TrimPrefix(text, "txt:"), r // valkey-go keeps a verbatim string's format
 		}
 	}
-	if op := (*net.OpError)(nil); errors.As(err, &op) {
-		e.fault = fmt.Errorf("%w: %w", errUnreachable, err)
-		return false
-	}
-	e.fault = outcome.OrReason(fmt.Errorf("%s failed: %w", command, err), "command failed")
-	return false
+	return "", reply{kind: faulty}
 }
 
 // field returns the value of a "name:value" line, or "".

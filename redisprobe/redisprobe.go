@@ -13,11 +13,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
+	"sync/atomic"
+	"time"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/budget"
 	"github.com/health/health/internal/stuck"
+	"github.com/health/health/internal/validate"
 )
 
 // Do sends one command, and returns the reply. Each argument is a string. A reply
@@ -42,31 +43,34 @@ type Config struct {
 	// Key is named in the commands that need one. Set it if an ACL limits the
 	// user's keys. Empty means "health:probe".
 	Key string
-}
 
-// maxCalls bounds the goroutines that a client which ignores its context can hold.
-const maxCalls = 8
+	// MaxWait is how long the client may serve nobody. Until then no answer is only a
+	// warning, since its pool may be busy. Zero means 30s.
+	MaxWait time.Duration
+}
 
 // A Checker sends a few cheap commands for each attempt. It is safe for
 // concurrent use.
 type Checker struct {
-	do    Do
-	cfg   Config
-	calls stuck.Calls
+	do          Do
+	cfg         Config
+	patient     stuck.Patient
+	noInfoUntil atomic.Pointer[time.Time]
 }
 
 // New returns a checker that sends its commands with do.
 func New(do Do, cfg Config) *Checker {
-	cfg.Key = cmp.Or(cfg.Key, "health:probe")
+	cfg.Key, cfg.MaxWait = cmp.Or(cfg.Key, "health:probe"), cmp.Or(cfg.MaxWait, 30*time.Second)
 	return &Checker{do: do, cfg: cfg}
 }
 
-// Validate reports a missing function.
+// Validate reports every mistake in the arguments of New.
 func (c *Checker) Validate() error {
+	err := validate.Wait("redisprobe: MaxWait", c.cfg.MaxWait)
 	if c.do == nil {
-		return errors.New("redisprobe: the function that sends commands is nil")
+		err = errors.Join(errors.New("redisprobe: the function that sends commands is nil"), err)
 	}
-	return nil
+	return err
 }
 
 // Check examines the server. It returns by ctx's deadline, whatever the client does.
@@ -74,26 +78,9 @@ func (c *Checker) Check(ctx context.Context) error {
 	if err := c.Validate(); err != nil {
 		return err
 	}
-	err := c.attempt(ctx)
-	if c.cfg.Optional && !health.IsDegraded(err) {
+	err := c.patient.Ask(ctx, c.cfg.MaxWait, func() string { return "server" }, (&exam{Checker: c}).run)
+	if c.cfg.Optional && (!health.IsDegraded(err) || errors.Is(err, health.ErrTimeout)) {
 		return health.Excused(err)
 	}
 	return err
-}
-
-func (c *Checker) attempt(ctx context.Context) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	ctx, cancel := budget.Early(ctx)
-	defer cancel()
-	switch err := c.calls.Do(ctx, maxCalls, (&exam{do: c.do, cfg: c.cfg}).Check); {
-	case errors.Is(err, stuck.ErrNoRoom):
-		return fmt.Errorf("server has not answered %d earlier attempts, and the client has given up on none; set its read timeout: %w",
-			maxCalls, budget.Blame(ctx, ctx.Err()))
-	case err != nil && budget.Ended(ctx) != nil:
-		return fmt.Errorf("server did not answer: %w", budget.Blame(ctx, err))
-	default:
-		return err
-	}
 }

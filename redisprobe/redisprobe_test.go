@@ -69,7 +69,7 @@ func TestAClientThatHangsIsBoundedAndOnlyWarnsIfOptional(t *testing.T) {
 				require.Equal(t, optional, reg.IsReady())
 				time.Sleep(time.Second)
 			}
-			assert.EqualValues(t, 8, calls.Load())
+			assert.EqualValues(t, 32, calls.Load())
 			close(release)
 			time.Sleep(10 * time.Second)
 			assert.True(t, reg.IsReady())
@@ -124,4 +124,22 @@ func TestRefusedCredentialsAreNotTriedAgainSoon(t *testing.T) {
 		res, _ := reg.Result("cache")
 		assert.Equal(t, "1 credentials refused", fmt.Sprint(res.Attempts, " ", res.Reason))
 	})
+}
+
+func TestADeclineIsNoFailureWhateverItsWords(t *testing.T) {
+	for _, words := range []string{"invalid request", "unsupported command", "ERR command is not allowed", "no"} {
+		for served, want := range map[string]string{"PING EXISTS": "", "PING GET": "", "GET": "", "PING": "GET failed: " + words} {
+			err := redisprobe.New(func(_ context.Context, args ...any) (any, error) {
+				if !strings.Contains(served, fmt.Sprint(args[0])) {
+					return nil, errors.New(words)
+				}
+				return "OK", nil
+			}, redisprobe.Config{}).Check(t.Context())
+			if want == "" {
+				assert.NoError(t, err)
+			} else {
+				assert.EqualError(t, err, want)
+			}
+		}
+	}
 }

@@ -1,9 +1,12 @@
 package sqlprobe
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
+	"net/url"
 	"regexp"
 	"strings"
 	"time"
@@ -12,62 +15,70 @@ import (
 	"github.com/health/health/internal/outcome"
 )
 
-var (
-	errClosed = health.WithReason(errors.New("sqlprobe: the checker is closed"), "closed")
-	errFull   = health.WithReason(errors.New("database has no room for another connection"), "too many connections")
+const loginPause = time.Minute // a server may lock an account that fails often
+
+var errClosed = health.WithReason(errors.New("sqlprobe: the checker is closed"), "closed")
+
+type (
+	wrongAnswer     struct{ error } // of a connection that is alive
+	noNewConnection struct{ error }
 )
+
+func (e wrongAnswer) Unwrap() error     { return e.error }
+func (e noNewConnection) Unwrap() error { return e.error }
 
 // connectError says which kind of failure to connect err is.
 func connectError(err error) error {
-	code, _ := serverError(err)
+	say := func(text, reason string) error {
+		return health.WithReason(fmt.Errorf("%s: %w", text, withoutDSN(err)), reason)
+	}
+	code := serverCode(err)
+	if code == "08P01" && strings.Contains(fmt.Sprint(err), "authentication failed") { // PgBouncer has one code for all
+		code = "28P01"
+	}
 	switch code {
 	case "28000", "28P01", // PostgreSQL
-		"1044", "1045", "1698", "1820", "1862", "3118", "4151": // MySQL and MariaDB: denied, expired or locked
-		err = health.WithReason(fmt.Errorf("database refused the credentials: %w", withoutDSN(err)), "credentials refused")
-		return health.RetryAfter(err, time.Minute) // a server may lock an account that fails often
-	case "53300", "1040", "1203", "1226":
-		return fmt.Errorf("%w: %w", errFull, withoutDSN(err))
+		"1044", "1045", "1698", "1820", "1862", "3118", "3955", "4150", "4151": // MySQL and MariaDB: denied, expired or locked
+		return noNewConnection{health.RetryAfter(say("database refused the credentials", "credentials refused"), loginPause)}
+	case "53300", "08P01", "1040", "1203", "1226":
+		return noNewConnection{say("database takes no more connections", "too many connections")}
 	case "":
-		if networkError(err) != nil || errors.Is(err, health.ErrTimeout) {
-			return health.WithReason(fmt.Errorf("database is unreachable: %w", withoutDSN(err)), "unreachable")
+		if errors.As(err, new(*net.OpError)) || errors.As(err, new(*net.DNSError)) || errors.Is(err, context.DeadlineExceeded) {
+			return say("database is unreachable", "unreachable")
 		}
 		return outcome.OrReason(fmt.Errorf("connecting to the database: %w", withoutDSN(err)), "cannot connect")
 	}
-	return health.WithReason(fmt.Errorf("database refused the connection: %w", withoutDSN(err)), "connection refused")
+	return say("database refused the connection", "connection refused")
+}
+
+func queryError(query string, err error) error {
+	what := "query failed"
+	if query == "" {
+		what = "ping failed"
+	}
+	failure := outcome.OrReason(fmt.Errorf("%s: %w", what, withoutDSN(err)), what)
+	if code := serverCode(err); code != "" && !strings.HasPrefix(code, "57") && code != "4031" { // those end a connection
+		return wrongAnswer{failure}
+	}
+	return failure
 }
 
 // The MySQL driver's errors have no method that gives their number.
-var mysqlNumber = regexp.MustCompile(`^Error (\d{4})[ :]`)
+var mysqlNumber = regexp.MustCompile(`(?:^|: )Error (\d{4})[ :]`)
 
-// serverError finds the server's own words in err, and their code: a SQLSTATE,
-// or MySQL's number.
-func serverError(err error) (code string, found error) {
-	var postgres interface {
-		error
-		SQLState() string
-	}
+// serverCode returns the SQLSTATE or MySQL's number of a server's error, or else "".
+func serverCode(err error) string {
+	var postgres interface{ SQLState() string }
 	if errors.As(err, &postgres) {
-		return postgres.SQLState(), postgres
+		return postgres.SQLState()
 	}
-	for ; err != nil; err = errors.Unwrap(err) {
-		if match := mysqlNumber.FindStringSubmatch(fmt.Sprint(err)); match != nil {
-			return match[1], err
-		}
+	if match := mysqlNumber.FindStringSubmatch(fmt.Sprint(err)); match != nil {
+		return match[1]
 	}
-	return "", nil
+	return ""
 }
 
-func networkError(err error) error {
-	if op := (*net.OpError)(nil); errors.As(err, &op) {
-		return op
-	}
-	if dns := (*net.DNSError)(nil); errors.As(err, &dns) {
-		return dns
-	}
-	return nil
-}
-
-// A reworded error wraps a driver's error without repeating its text.
+// A reworded error wraps a driver's error without repeating all its text.
 type reworded struct {
 	text  string
 	cause error
@@ -76,23 +87,25 @@ type reworded struct {
 func (r *reworded) Error() string { return r.text }
 func (r *reworded) Unwrap() error { return r.cause }
 
-// withoutDSN gives err a text that does not hold the connection string. A
-// connector does not reveal that string, so this goes by what one looks like.
+// A pool does not reveal its connection string, so these are the forms that one has.
+var dsnForms = regexp.MustCompile(strings.Join([]string{
+	"`[^`]*=[^`]*`",                       // as pgx quotes it
+	`"[^"]*" in connection info string"?`, // as lib/pq quotes a piece
+	`\w+://(?:.*@)?\S*`,                   // a URL
+	`[^\s:]+:\S*@\S*`,                     // user:password@address
+	`(?i:\b(?:\w*password|passwd|pwd|secret|token))\s*=\s*(?:'(?:\\.|[^'])*'|"[^"]*"|\{[^}]*\}|\S+)`,
+}, "|"))
+
+// withoutDSN gives err a text that holds every cause, and no connection string.
 func withoutDSN(err error) error {
-	if _, words := serverError(err); words != nil {
-		return &reworded{fmt.Sprint(words), err}
-	}
-	if words := networkError(err); words != nil {
-		return &reworded{fmt.Sprint(words), err}
-	}
-	for cause := err; cause != nil; cause = errors.Unwrap(cause) {
-		text := fmt.Sprint(cause)
-		if !strings.ContainsAny(text, "=@") && !strings.Contains(text, "://") {
-			return &reworded{text, err}
-		}
-		if strings.Contains(strings.ToLower(text), "pars") { // a parser's causes quote pieces of its input
-			return &reworded{"the driver could not parse its input; check the connection string", err}
+	var bad *url.Error
+	text := dsnForms.ReplaceAllLiteralString(fmt.Sprint(err), "[withheld]")
+	// A parser's causes quote pieces of its input.
+	if errors.As(err, &bad) && bad.Op == "parse" || fmt.Sprintf("%T", err) == "*pgconn.ParseConfigError" {
+		text = "the driver cannot use the connection string"
+		if file := (*fs.PathError)(nil); errors.As(err, &file) {
+			text += ": " + file.Error()
 		}
 	}
-	return &reworded{fmt.Sprintf("the driver's error, of type %T, is withheld since it may hold the connection string", err), err}
+	return &reworded{strings.Join(strings.Fields(strings.TrimPrefix(text, "failed to connect to [withheld]:")), " "), err}
 }

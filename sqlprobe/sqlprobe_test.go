@@ -6,6 +6,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"net/url"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -24,7 +25,6 @@ import (
 type fake struct {
 	hook         func(step string, conn int32) error
 	opened, open atomic.Int32
-	closed       atomic.Bool
 }
 
 func (f *fake) step(name string, conn int32) error {
@@ -35,7 +35,6 @@ func (f *fake) step(name string, conn int32) error {
 }
 
 func (f *fake) Driver() driver.Driver { return nil }
-func (f *fake) Close() error          { f.closed.Store(true); return nil }
 
 func (f *fake) Connect(context.Context) (driver.Conn, error) {
 	n := f.opened.Add(1)
@@ -59,41 +58,37 @@ func (c *fakeConn) Close() error {
 	return c.fake.step("close", c.n)
 }
 
-func hangsAt(step string, until <-chan struct{}) *fake {
-	return &fake{hook: func(now string, _ int32) error {
-		if now == step {
-			<-until
-		}
-		return nil
-	}}
+func (f *fake) pool(t *testing.T) *sql.DB {
+	db := sql.OpenDB(f)
+	t.Cleanup(func() { _ = db.Close() })
+	return db
 }
 
 func Example() {
-	var connector driver.Connector = new(fake) // from your driver, such as pq.NewConnector(dsn)
-	db := sql.OpenDB(connector)
+	db := sql.OpenDB(new(fake)) // your application's pool
 	defer db.Close()
 	db.SetMaxOpenConns(1)
 
-	probe := sqlprobe.New(connector, sqlprobe.Config{Pool: db.Stats})
+	probe := sqlprobe.New(db, sqlprobe.Config{})
 	defer probe.Close()
-	ctx := context.Background()
-	fmt.Println(probe.Check(ctx))
+	fmt.Println(probe.Check(context.Background()))
 
+	ctx, cancel := context.WithTimeout(context.Background(), 100*time.Millisecond)
+	defer cancel()
 	busy, _ := db.Conn(ctx)
 	defer busy.Close()
 	err := probe.Check(ctx)
-	fmt.Println(health.IsDegraded(err), err)
+	fmt.Println(health.IsDegraded(err), health.ReasonOf(err))
 	// Output:
 	// <nil>
-	// true database answers, but the application's pool is saturated: 1 of 1 connections in use
+	// true busy or silent
 }
 
 func TestMistakesAreReported(t *testing.T) {
 	for want, probe := range map[string]*sqlprobe.Checker{
-		"connector is nil":     sqlprobe.New(nil, sqlprobe.Config{}),
-		"the connector is nil": sqlprobe.New((*fake)(nil), sqlprobe.Config{}),
-		"is nil":               new(sqlprobe.Checker),
-		"Renew is negative":    sqlprobe.New(new(fake), sqlprobe.Config{Renew: -1}),
+		"the pool is nil":     sqlprobe.New(nil, sqlprobe.Config{}),
+		"is nil":              new(sqlprobe.Checker),
+		"MaxWait is negative": sqlprobe.New(nil, sqlprobe.Config{MaxWait: -1}),
 	} {
 		assert.ErrorContains(t, probe.Validate(), want)
 		assert.ErrorContains(t, probe.Check(t.Context()), want)
@@ -101,137 +96,140 @@ func TestMistakesAreReported(t *testing.T) {
 	}
 }
 
-func TestOneConnectionIsKeptAndRenewedEvery20Seconds(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		f := new(fake)
-		probe := sqlprobe.New(f, sqlprobe.Config{Pool: func() sql.DBStats { return sql.DBStats{InUse: 500} }}) // no limit
-		assert.Zero(t, f.opened.Load())
-		for range 12 {
-			require.NoError(t, probe.Check(t.Context()))
-			time.Sleep(5 * time.Second)
-			require.EqualValues(t, 1, f.open.Load())
+// silent returns a registry whose database has just gone silent on the connections that which picks.
+func silent(t *testing.T, maxOpen int, which func(conn int32) bool) (_ *health.Registry, _ *fake, heal func()) {
+	var began atomic.Bool
+	ctx, heal := context.WithCancel(t.Context())
+	f := &fake{hook: func(step string, conn int32) error {
+		if step == "ping" && began.Load() && which(conn) {
+			<-ctx.Done()
 		}
-		assert.EqualValues(t, 3, f.opened.Load())
+		return nil
+	}}
+	db := f.pool(t)
+	db.SetMaxOpenConns(maxOpen)
+	reg := healthtest.New(t, health.Check{Name: "db", Checker: sqlprobe.New(db, sqlprobe.Config{})})
+	require.True(t, reg.IsReady())
+	began.Store(true)
+	return reg, f, heal
+}
 
-		require.NoError(t, probe.Close())
-		assert.Zero(t, f.open.Load())
-		assert.False(t, f.closed.Load(), "the connector is the application's")
-		assert.ErrorContains(t, probe.Check(t.Context()), "closed")
-		assert.EqualValues(t, 3, f.opened.Load())
-		assert.NoError(t, probe.Close())
+func TestASilentDatabaseFailsWithinItsBoundAndStuckCallsAreBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		reg, f, heal := silent(t, 0, func(int32) bool { return true })
+		time.Sleep(30 * time.Second)
+		assert.True(t, reg.IsReady())
+		time.Sleep(13 * time.Second)
+		for range 600 {
+			require.False(t, reg.IsReady())
+			time.Sleep(time.Second)
+		}
+		assert.ErrorContains(t, reg.Err(health.Readiness), "32 calls are stuck")
+		assert.EqualValues(t, 32, f.opened.Load())
+		heal()
+		time.Sleep(5 * time.Second)
+		assert.True(t, reg.IsReady())
 	})
 }
 
-func TestASilentConnectionCostsNoReadinessWithinTheGrace(t *testing.T) {
+func TestOneSilentConnectionCostsNoReadiness(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var silent atomic.Bool
-		probe := sqlprobe.New(&fake{hook: func(_ string, conn int32) error {
-			if conn == 1 && silent.Load() {
-				<-t.Context().Done()
-			}
-			return nil
-		}}, sqlprobe.Config{})
-		defer probe.Close()
-		reg := healthtest.New(t, health.Check{Name: "db", Checker: probe, Grace: 10 * time.Second})
-		time.Sleep(time.Second)
-		silent.Store(true)
+		reg, _, _ := silent(t, 2, func(conn int32) bool { return conn == 1 })
 		for range 120 {
-			require.NoError(t, reg.Err(health.Readiness))
+			require.True(t, reg.IsReady())
 			time.Sleep(time.Second)
 		}
 	})
 }
 
-func TestStuckConnectionsAreBoundedAndClosedInTheEnd(t *testing.T) {
-	for _, step := range []string{"connect", "ping", "close"} {
-		t.Run(step, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				release := make(chan struct{})
-				f := hangsAt(step, release)
-				probe := sqlprobe.New(f, sqlprobe.Config{Renew: time.Second})
-				defer probe.Close()
-				var err error
-				for range 50 {
-					start := time.Now()
-					err = probe.Check(t.Context())
-					require.Less(t, time.Since(start), 3*time.Second)
-					time.Sleep(time.Second)
-				}
-				assert.ErrorContains(t, err, "silent on 8 connections")
-				assert.EqualValues(t, 8, f.opened.Load())
-
-				close(release)
-				require.NoError(t, probe.Check(t.Context()))
-				synctest.Wait()
-				assert.EqualValues(t, 1, f.open.Load())
-			})
-		})
-	}
+func TestSilenceIsNoFirstPassAndErasesNoFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var refuses atomic.Bool
+		probe := sqlprobe.New((&fake{hook: func(string, int32) error {
+			if !refuses.Load() {
+				<-t.Context().Done()
+			}
+			return errors.New("refused")
+		}}).pool(t), sqlprobe.Config{})
+		err := probe.Check(t.Context())
+		assert.True(t, errors.Is(err, health.ErrTimeout) && !health.IsDegraded(err), err)
+		time.Sleep(5 * time.Second)
+		for _, now := range []bool{true, false} {
+			refuses.Store(now)
+			assert.ErrorContains(t, probe.Check(t.Context()), "refused")
+		}
+	})
 }
 
-func TestCloseIsNotHeldUpByTheDriver(t *testing.T) {
-	for _, step := range []string{"connect", "ping", "close"} {
-		t.Run(step, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				release := make(chan struct{})
-				f := hangsAt(step, release)
-				probe := sqlprobe.New(f, sqlprobe.Config{})
-				result := make(chan error, 1)
-				go func() { result <- probe.Check(t.Context()) }()
-				synctest.Wait()
-				start := time.Now()
-				require.NoError(t, probe.Close())
-				if err := <-result; step != "close" {
-					assert.ErrorContains(t, err, "closed")
-				}
-				assert.LessOrEqual(t, time.Since(start), time.Second)
-				close(release)
-				synctest.Wait()
-				assert.Zero(t, f.open.Load())
-			})
-		})
-	}
+// withoutPing hides a driver's Ping.
+type withoutPing struct{ *fake }
+
+type deadConn struct{ driver.Conn }
+
+func (withoutPing) Connect(context.Context) (driver.Conn, error) { return deadConn{}, nil }
+func (deadConn) Prepare(string) (driver.Stmt, error)             { return nil, errors.New("down") }
+func (deadConn) Close() error                                    { return nil }
+
+func TestADriverThatCannotPingIsSentAQuery(t *testing.T) {
+	db := sql.OpenDB(withoutPing{})
+	defer db.Close()
+	require.NoError(t, db.Ping())
+	assert.EqualError(t, sqlprobe.New(db, sqlprobe.Config{}).Check(t.Context()), "query failed: down")
 }
 
-func TestADriverThatPanicsUsesUpNothing(t *testing.T) {
-	for _, step := range []string{"connect", "ping", "close"} {
-		probe := sqlprobe.New(&fake{hook: func(now string, conn int32) error {
-			if now == step && conn <= 20 {
+func TestCloseEndsACallThatWaits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := new(fake).pool(t)
+		db.SetMaxOpenConns(1)
+		conn, err := db.Conn(t.Context())
+		require.NoError(t, err)
+		defer conn.Close()
+		probe, start := sqlprobe.New(db, sqlprobe.Config{}), time.Now()
+		time.AfterFunc(time.Second, func() { _ = probe.Close() })
+		assert.ErrorContains(t, probe.Check(t.Context()), "closed")
+		assert.Equal(t, time.Second, time.Since(start))
+	})
+}
+
+func TestADriverThatPanicsFailsTheAttempt(t *testing.T) {
+	for _, step := range []string{"connect", "ping"} {
+		probe := sqlprobe.New(sql.OpenDB(&fake{hook: func(now string, conn int32) error {
+			if now == step && conn <= 40 {
 				panic("boom")
 			}
 			return nil
-		}}, sqlprobe.Config{Renew: time.Nanosecond})
-		for range 20 {
-			if err := probe.Check(t.Context()); step != "close" {
-				require.ErrorIs(t, err, health.ErrPanic)
-			}
+		}}), sqlprobe.Config{})
+		for range 40 {
+			require.ErrorIs(t, probe.Check(t.Context()), health.ErrPanic)
 		}
 		assert.NoError(t, probe.Check(t.Context()), step)
-		assert.NoError(t, probe.Close())
 	}
 }
 
-func TestErrorsWrapTheirCauseWithoutItsDSN(t *testing.T) {
+func TestErrorsKeepTheirCausesAndNoSecret(t *testing.T) {
 	plain := errors.New("server refused TLS")
+	_, badURL := url.Parse("postgres://app:s3cret/s3cret@db") //nolint:staticcheck // it is meant to be wrong
 	for cause, want := range map[error]string{
-		plain: "server refused TLS",
-		fmt.Errorf("opening user=app password=s3cret: %w", plain):                     "server refused TLS",
-		errors.New("bad DSN app:s3cret@tcp(db)/app"):                                  "withheld",
-		errors.New("cannot open sqlserver://db?Pwd=s3cret"):                           "withheld",
-		fmt.Errorf("parse postgres://app:s3cret/: %w", errors.New("bad port s3cret")): "could not parse",
+		fmt.Errorf("opening user=app password='a s3cret': %w", plain):             "server refused TLS",
+		fmt.Errorf("database parser: %w", plain):                                  "database parser: server refused TLS",
+		errors.Join(errors.New("first refuses"), plain):                           "first refuses server refused TLS",
+		errors.New("please add 'allowCleartextPasswords=1' to your DSN"):          "allowCleartextPasswords=1",
+		errors.New("Error 1045 (28000): Access denied for user 'app'@'10.0.0.1'"): "denied for user 'app'@'10.0.0.1'",
+		errors.New("bad DSN app:s3cret@tcp(db)/app"):                              "bad DSN",
+		errors.New("cannot open sqlserver://db?Pwd=s3cret"):                       "cannot open",
+		errors.New(`missing "=" after "s3cret" in connection info string"`):       "missing",
+		fmt.Errorf("opening: %w", badURL):                                         "cannot use the connection string",
 	} {
 		for _, step := range []string{"connect", "ping"} {
-			probe := sqlprobe.New(&fake{hook: func(now string, _ int32) error {
+			err := sqlprobe.New((&fake{hook: func(now string, _ int32) error {
 				if now == step {
 					return cause
 				}
 				return nil
-			}}, sqlprobe.Config{})
-			err := probe.Check(t.Context())
+			}}).pool(t), sqlprobe.Config{}).Check(t.Context())
 			require.ErrorIs(t, err, cause)
 			assert.ErrorContains(t, err, want)
 			assert.NotContains(t, err.Error(), "s3cret")
-			assert.NoError(t, probe.Close())
 		}
 	}
 }

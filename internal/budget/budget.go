@@ -75,3 +75,18 @@ func Disturbed(ctx context.Context) func() bool {
 		return deadline.After(before) || Ended(ctx) != nil
 	}
 }
+
+// Lifetime is the key under which an attempt's context has one that ends when its registry is closed.
+type Lifetime struct{}
+
+// Outlive returns a context for work that goes on after an attempt, for d at most, and never
+// after its registry has been closed.
+func Outlive(attempt context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(attempt), d)
+	registry, ok := attempt.Value(Lifetime{}).(context.Context)
+	if !ok {
+		return ctx, cancel
+	}
+	stop := context.AfterFunc(registry, cancel)
+	return ctx, func() { stop(); cancel() }
+}

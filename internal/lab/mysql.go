@@ -11,7 +11,7 @@ import (
 
 // MariaDB runs a server, and returns its address once it answers. The user "root"
 // has no password. It lasts as long as the test.
-func MariaDB(t testing.TB) string {
+func MariaDB(t testing.TB, args ...string) string {
 	t.Helper()
 	program, err := filepath.EvalSymlinks(Need(t, "mariadbd", howToGetServers))
 	if err != nil {
@@ -22,7 +22,18 @@ func MariaDB(t testing.TB) string {
 		"--skip-name-resolve", "--innodb-log-file-size=4M"}
 	outputOf(t, exec.Command(filepath.Join(base, "bin", "mariadb-install-db"),
 		append(common, "--auth-root-authentication-method=normal", "--skip-test-db")...))
-	return serveSQL(t, program, common)
+	return serveSQL(t, program, append(common, args...))
+}
+
+// Galera is like [MariaDB], for the only node of a cluster.
+func Galera(t testing.TB) string {
+	t.Helper()
+	library := os.Getenv("GALERA_LIBRARY")
+	if library == "" {
+		Missing(t, "GALERA_LIBRARY, the path of libgalera_smm.so,", howToGetServers)
+	}
+	return MariaDB(t, "--wsrep-on", "--wsrep-provider="+library, "--wsrep-cluster-address=gcomm://", "--binlog-format=ROW", "--wsrep-node-address=127.0.0.1",
+		"--wsrep-provider-options=gcache.size=4M;gmcast.listen_addr=tcp://"+Addr(t))
 }
 
 // MySQL is like [MariaDB].

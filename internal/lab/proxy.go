@@ -9,9 +9,10 @@ import (
 // A Proxy forwards TCP connections to one address, until told to misbehave. It
 // is safe for concurrent use.
 type Proxy struct {
-	addr, target string
+	addr string
 
 	mu       sync.Mutex
+	target   string
 	changed  *sync.Cond
 	listener net.Listener // nil while refusing
 	holding  bool
@@ -21,6 +22,7 @@ type Proxy struct {
 // A flow is one client's connection.
 type flow struct {
 	client       net.Conn
+	target       string
 	dead, closed bool
 }
 
@@ -70,6 +72,13 @@ func (p *Proxy) Sever() {
 	}
 }
 
+// Redirect sends new connections to another target, as a name does after a failover.
+func (p *Proxy) Redirect(target string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.target = target
+}
+
 // Heal undoes Refuse and Blackhole.
 func (p *Proxy) Heal() error {
 	p.mu.Lock()
@@ -97,8 +106,8 @@ func (p *Proxy) accept(l net.Listener) {
 		if err != nil {
 			return
 		}
-		f := &flow{client: client}
 		p.mu.Lock()
+		f := &flow{client: client, target: p.target}
 		p.flows[f] = struct{}{}
 		if p.listener != l {
 			p.end(f)
@@ -111,7 +120,7 @@ func (p *Proxy) accept(l net.Listener) {
 func (p *Proxy) forward(f *flow) {
 	var server net.Conn
 	if p.await(f) {
-		server, _ = net.Dial("tcp", p.target) // on failure the client is hung up on
+		server, _ = net.Dial("tcp", f.target) // on failure the client is hung up on
 	}
 	if server != nil {
 		defer server.Close()

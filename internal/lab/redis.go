@@ -1,7 +1,6 @@
 package lab
 
 import (
-	"net"
 	"os/exec"
 	"testing"
 )
@@ -33,10 +32,7 @@ func StartRedis(t testing.TB, program string, args ...string) *Redis {
 func (r *Redis) Start() {
 	r.t.Helper()
 	r.process = Run(r.t, exec.Command(r.command[0], r.command[1:]...))
-	Await(r.t, r.command[0]+" listens", func() bool {
-		conn, err := net.Dial("tcp", r.Addr)
-		return err == nil && conn.Close() == nil
-	})
+	awaitPort(r.t, r.command[0], r.Addr)
 }
 
 // Stop kills the server.

@@ -3,6 +3,7 @@ package databases
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -21,6 +22,9 @@ func check(c health.Checker) error { return checkWithin(c, lab.Patience) }
 // brief is the limit of an attempt that is expected to get no answer.
 const brief = 300 * time.Millisecond
 
+// maxWait stands in for the default of 30s.
+const maxWait = 3 * time.Second
+
 func checkWithin(c health.Checker, limit time.Duration) error {
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
@@ -36,6 +40,22 @@ func fails(t *testing.T, c health.Checker, text string) error {
 	return err
 }
 
+// warnsOfSilence makes one attempt that is expected to get no answer.
+func warnsOfSilence(t *testing.T, c health.Checker) {
+	t.Helper()
+	err := checkWithin(c, brief)
+	require.ErrorIs(t, err, health.ErrTimeout)
+	require.True(t, health.IsDegraded(err), "not a warning: %v", err)
+}
+
+func awaitSilence(t *testing.T, c health.Checker) {
+	t.Helper()
+	lab.Await(t, "the silence is a failure", func() bool {
+		err := checkWithin(c, brief)
+		return errors.Is(err, health.ErrTimeout) && !health.IsDegraded(err)
+	})
+}
+
 func warns(t *testing.T, c health.Checker, text string) {
 	t.Helper()
 	err := check(c)
@@ -46,7 +66,7 @@ func warns(t *testing.T, c health.Checker, text string) {
 
 func awaitPass(t *testing.T, c health.Checker) {
 	t.Helper()
-	lab.Await(t, "the check passes", func() bool { return check(c) == nil })
+	lab.Await(t, "the check passes", func() bool { return checkWithin(c, time.Second) == nil })
 }
 
 func awaitError(t *testing.T, c health.Checker, text string) {

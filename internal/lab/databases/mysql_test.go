@@ -2,68 +2,109 @@ package databases
 
 import (
 	"database/sql"
-	"database/sql/driver"
 	"testing"
+	"time"
 
 	"github.com/go-sql-driver/mysql"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/health/health"
+	"github.com/health/health/healthtest"
 	"github.com/health/health/internal/lab"
 	"github.com/health/health/sqlprobe"
 )
 
-func TestMariaDB(t *testing.T) {
-	t.Parallel()
-	testMySQLOrMariaDB(t, lab.MariaDB(t), "SELECT variable_value FROM information_schema.global_status WHERE variable_name = 'ACCESS_DENIED_ERRORS'")
+func openMySQL(t *testing.T, login, addr, database string) app {
+	cfg, err := mysql.ParseDSN(login + "@tcp(" + addr + ")/" + database)
+	require.NoError(t, err)
+	cfg.Logger = &mysql.NopLogger{}
+	connector, err := mysql.NewConnector(cfg)
+	require.NoError(t, err)
+	db := sql.OpenDB(connector)
+	t.Cleanup(func() { _ = db.Close() })
+	return app{t, db}
 }
 
-func TestMySQL(t *testing.T) {
-	t.Parallel()
-	testMySQLOrMariaDB(t, lab.MySQL(t), "SELECT sum_error_raised FROM performance_schema.events_errors_summary_global_by_error WHERE error_number = 1045")
-}
-
-func testMySQLOrMariaDB(t *testing.T, addr, countRefusals string) {
-	connect := func(user, addr string) driver.Connector {
-		cfg, err := mysql.ParseDSN(user + "@tcp(" + addr + ")/")
-		require.NoError(t, err)
-		cfg.Logger = &mysql.NopLogger{}
-		connector, err := mysql.NewConnector(cfg)
-		require.NoError(t, err)
-		return connector
-	}
-	admin := sql.OpenDB(connect("root", addr))
-	defer admin.Close()
-	testAPortProbeIsRefusedALogin(t, admin, addr, countRefusals)
-	exec := func(statement string) {
+// prepare makes the user "app" and its table, and returns a way to be the administrator.
+func prepare(t *testing.T, addr string) (exec func(string)) {
+	admin := openMySQL(t, "root", addr, "").db
+	exec = func(statement string) {
+		t.Helper()
 		_, err := admin.Exec(statement)
 		require.NoError(t, err)
 	}
 	exec("CREATE USER app IDENTIFIED BY 's3cret'")
+	exec("CREATE DATABASE app")
+	exec("CREATE TABLE app.orders (id int)")
+	exec("GRANT INSERT ON app.* TO app")
+	return exec
+}
+
+func TestMariaDB(t *testing.T) {
+	t.Parallel()
+	addr := lab.MariaDB(t)
+	testAPortProbeIsRefusedALogin(t, openMySQL(t, "root", addr, "").db, addr,
+		"SELECT variable_value FROM information_schema.global_status WHERE variable_name = 'ACCESS_DENIED_ERRORS'")
+	testMySQLOrMariaDB(t, addr, prepare(t, addr), "read_only", "tx_read_only")
+}
+
+func TestMySQL(t *testing.T) {
+	t.Parallel()
+	addr := lab.MySQL(t)
+	testAPortProbeIsRefusedALogin(t, openMySQL(t, "root", addr, "").db, addr,
+		"SELECT sum_error_raised FROM performance_schema.events_errors_summary_global_by_error WHERE error_number = 1045")
+	exec := prepare(t, addr)
+
+	// One replica has a wrong password, and must not get the fleet's account locked.
+	exec("ALTER USER app FAILED_LOGIN_ATTEMPTS 3 PASSWORD_LOCK_TIME 1")
+	reg := healthtest.New(t, health.Check{Name: "db", Checker: openMySQL(t, "app:wrong", addr, "app").probe("", 0), Timeout: lab.Patience})
+	lab.Hold(t, 3*time.Second, "it has tried once", func() bool {
+		res, _ := reg.Result("db")
+		return res.Attempts == 1 && res.Reason == "credentials refused"
+	})
+	reg.Close()
+	require.NoError(t, check(openMySQL(t, "app:s3cret", addr, "app").probe("", 0)))
+
+	testMySQLOrMariaDB(t, addr, exec, "super_read_only", "read_only", "transaction_read_only")
+}
+
+func testMySQLOrMariaDB(t *testing.T, addr string, exec func(string), readOnly ...string) {
 	proxy := proxyTo(t, addr)
-	connector := connect("app:s3cret", proxy.Addr())
-	writer := newProbe(t, connector, sqlprobe.Config{Query: sqlprobe.MySQLWritable})
-	conform(t, writer, proxy)
+	a := openMySQL(t, "app:s3cret", proxy.Addr(), "app")
+	conform(t, a.probe(sqlprobe.MySQLWritable, maxWait), proxy)
 
-	proxy.Sever()
-	require.ErrorIs(t, checkWithin(writer, brief), health.ErrTimeout)
-	require.NoError(t, check(writer))
+	writer := a.probe(sqlprobe.MySQLWritable, 0)
+	for _, variable := range readOnly {
+		exec("SET GLOBAL " + variable + " = ON")
+		_ = fails(t, writer, "does not accept writes")
+		assert.Equal(t, 2, a.failures(2, insert), variable)
+		require.NoError(t, check(a.probe("", 0)))
+		exec("SET GLOBAL " + variable + " = OFF, GLOBAL read_only = OFF")
+		awaitPass(t, writer)
+		assert.Zero(t, a.failures(2, insert), variable)
+	}
 
-	renewing := newProbe(t, connector, alwaysAnew)
-	exec("SET GLOBAL read_only = ON")
-	_ = fails(t, writer, "does not accept writes")
-	require.NoError(t, check(renewing))
-	exec("SET GLOBAL read_only = OFF")
-	require.NoError(t, check(writer))
-
-	exec("ALTER USER app WITH MAX_USER_CONNECTIONS 1")
-	awaitError(t, renewing, "no room")
-	warns(t, renewing, "no room for another connection")
-
-	exec("ALTER USER app IDENTIFIED BY 'second' WITH MAX_USER_CONNECTIONS 0")
-	assert.NotContains(t, fails(t, renewing, "database refused the credentials").Error(), "s3cret")
+	exec("ALTER USER app ACCOUNT LOCK")
+	stays(t, time.Second, writer)
+	assert.True(t, a.gets(insert))
+	a.db.SetMaxIdleConns(0)
+	assert.NotContains(t, fails(t, writer, "database refused the credentials").Error(), "s3cret")
 
 	proxy.Refuse()
 	_ = fails(t, writer, "database is unreachable")
+}
+
+func TestAGaleraNodeOutsideItsCluster(t *testing.T) {
+	t.Parallel()
+	addr := lab.Galera(t)
+	exec := prepare(t, addr)
+	a := openMySQL(t, "app:s3cret", addr, "app")
+	writer := a.probe(sqlprobe.MySQLWritable, 0)
+	require.NoError(t, check(writer))
+	require.Zero(t, a.failures(1, insert))
+
+	exec("SET GLOBAL wsrep_cluster_address = ''")
+	lab.Await(t, "writes fail", func() bool { return !a.gets(insert) })
+	_ = fails(t, writer, "")
 }

@@ -1,16 +1,11 @@
 package databases
 
 import (
-	"context"
-	"database/sql"
-	"database/sql/driver"
-	"sync"
-	"sync/atomic"
+	"net"
+	"strings"
 	"testing"
 	"time"
 
-	"github.com/jackc/pgx/v5/stdlib"
-	"github.com/lib/pq"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -19,205 +14,194 @@ import (
 	"github.com/health/health/sqlprobe"
 )
 
-// A connect makes one driver's connector.
-type connect func(dsn string) driver.Connector
-
-func eachDriver(t *testing.T, test func(*testing.T, *lab.Postgres, connect), settings ...string) {
-	t.Parallel()
-	for name, open := range map[string]func(string) (driver.Connector, error){
-		"pgx": new(stdlib.Driver).OpenConnector,
-		"pq":  func(dsn string) (driver.Connector, error) { return pq.NewConnector(dsn) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			test(t, lab.StartPostgres(t, settings...), func(dsn string) driver.Connector {
-				connector, err := open(dsn)
-				require.NoError(t, err)
-				return connector
-			})
-		})
-	}
-}
-
-func newProbe(t *testing.T, connector driver.Connector, cfg sqlprobe.Config) *sqlprobe.Checker {
-	probe := sqlprobe.New(connector, cfg)
-	t.Cleanup(func() { assert.NoError(t, probe.Close()) })
-	return probe
-}
-
-var (
-	writable   = sqlprobe.Config{Query: sqlprobe.PostgresWritable}
-	alwaysAnew = sqlprobe.Config{Renew: time.Nanosecond}
-)
-
 func TestPostgresConforms(t *testing.T) {
-	eachDriver(t, func(t *testing.T, pg *lab.Postgres, connect connect) {
+	eachDriver(t, func(t *testing.T, pg *lab.Postgres, open open) {
 		proxy := proxyTo(t, pg.Addr)
-		conform(t, newProbe(t, connect(lab.PostgresURL(proxy.Addr())), writable), proxy)
+		conform(t, open(t, lab.PostgresURL(proxy.Addr()), 4).probe(sqlprobe.PostgresWritable, maxWait), proxy)
 	})
 }
 
-func TestABusyPoolWarnsAndStaysReady(t *testing.T) {
-	eachDriver(t, func(t *testing.T, pg *lab.Postgres, connect connect) {
-		connector := connect(lab.PostgresURL(pg.Addr))
-		db := sql.OpenDB(connector)
-		defer db.Close()
-		db.SetMaxOpenConns(4)
-		probe := newProbe(t, connector, sqlprobe.Config{Pool: db.Stats})
-		reg := health.New(health.Config{})
-		defer reg.Close()
-		require.NoError(t, reg.Register(health.Check{Name: "db", Checker: probe, Interval: 20 * time.Millisecond, Timeout: lab.Patience}))
-		reg.Start()
-		lab.Await(t, "it is ready", reg.IsReady)
+func TestABusyPoolWarnsAndALeakFails(t *testing.T) {
+	eachDriver(t, func(t *testing.T, pg *lab.Postgres, open open) {
+		a := open(t, lab.PostgresURL(pg.Addr), 2)
+		patient, hasty := a.writer(), a.probe("", maxWait)
+		require.NoError(t, check(patient))
+		stop := a.work(10, "SELECT pg_sleep(0.2)", 0)
+		stays(t, 2*maxWait, patient)
+		worked, failed := stop()
+		assert.True(t, worked > 0 && failed == 0)
 
-		// The workers queue behind a lock, so the pool stays full for as long as the test likes.
-		other := sql.OpenDB(connector)
-		defer other.Close()
-		lock, err := other.BeginTx(t.Context(), nil)
-		require.NoError(t, err)
-		_, err = lock.Exec("SELECT pg_advisory_xact_lock(1)")
-		require.NoError(t, err)
-		var workers sync.WaitGroup
-		for range 200 {
-			workers.Go(func() {
-				_, err := db.Exec("SELECT pg_advisory_xact_lock_shared(1)")
-				assert.NoError(t, err)
-			})
-		}
-		lab.Await(t, "the workers wait", func() bool { return db.Stats().WaitCount >= 196 })
-		require.Error(t, checkWithin(health.CheckerFunc(db.PingContext), brief), "a ping waits behind them")
-		warns(t, probe, "pool is saturated: 4 of 4")
-		lab.Hold(t, brief, "it is ready", reg.IsReady)
+		awaitPass(t, hasty)
+		_, release := a.hold(2)
+		warnsOfSilence(t, patient)
+		awaitSilence(t, hasty)
+		require.False(t, a.gets(insert))
+		release()
+		awaitPass(t, hasty)
+	})
+}
 
-		require.NoError(t, lock.Rollback())
-		workers.Wait()
+func TestSilentConnections(t *testing.T) {
+	eachDriver(t, func(t *testing.T, pg *lab.Postgres, open open) {
+		proxy := proxyTo(t, pg.Addr)
+		a := open(t, lab.PostgresURL(proxy.Addr()), 3)
+		probe := a.probe(sqlprobe.PostgresWritable, maxWait)
+		awaitPass(t, probe)
+		proxy.Sever()
+		warnsOfSilence(t, probe)
+		awaitPass(t, probe) // on another connection
+
+		proxy.Blackhole() // new ones too
+		awaitSilence(t, probe)
+		require.False(t, a.gets(insert))
+		require.NoError(t, proxy.Heal())
+		awaitPass(t, probe)
+	})
+}
+
+func TestAQueryThatBlocksLeavesTheApplicationItsPool(t *testing.T) {
+	eachDriver(t, func(t *testing.T, pg *lab.Postgres, open open) {
+		a := open(t, lab.PostgresURL(pg.Addr), 4)
+		probe := a.probe("SELECT true FROM pg_sleep(60)", 12*time.Second)
+		lab.Hold(t, 9*time.Second, "few connections are the probe's", func() bool {
+			_ = checkWithin(probe, brief)
+			return a.db.Stats().InUse <= 2
+		})
+	})
+}
+
+func TestAfterAFailoverThePoolIsMended(t *testing.T) {
+	eachDriver(t, func(t *testing.T, pg *lab.Postgres, open open) {
+		standby, name := pg.Standby(t), proxyTo(t, pg.Addr)
+		a := open(t, lab.PostgresURL(name.Addr()), 6)
+		probe := a.writer()
 		require.NoError(t, check(probe))
+		require.Zero(t, a.failures(6, insert))
+
+		pg.Exec("ALTER SYSTEM SET default_transaction_read_only = on")
+		pg.Exec("SELECT pg_reload_conf()")
+		standby.Promote()
+		name.Redirect(standby.Addr)
+		lab.Await(t, "every write fails", func() bool { return a.failures(6, insert) == 6 })
+		conns, release := a.hold(1) // one is in use meanwhile
+		require.NoError(t, check(probe))
+		_, err := conns[0].ExecContext(t.Context(), insert)
+		require.Error(t, err)
+		release()
+		_ = check(probe)
+		awaitPass(t, probe)
+		assert.Zero(t, a.failures(6, insert))
+
+		name.Redirect(pg.Addr) // there is no primary behind the name
+		standby.Exec(dropConnections)
+		_ = fails(t, probe, "does not accept writes")
+		_ = fails(t, probe, "does not accept writes")
+		assert.False(t, a.gets(insert))
+		assert.NoError(t, check(a.probe("", 0)), "a service that reads stays")
+		name.Redirect(standby.Addr)
+		awaitPass(t, probe)
+		assert.Zero(t, a.failures(6, insert))
 	})
-}
-
-func TestASilentConnectionIsLeftBehind(t *testing.T) {
-	eachDriver(t, func(t *testing.T, pg *lab.Postgres, connect connect) {
-		proxy := proxyTo(t, pg.Addr)
-		for _, cfg := range []sqlprobe.Config{{}, writable} {
-			probe := newProbe(t, connect(lab.PostgresURL(proxy.Addr())), cfg)
-			require.NoError(t, check(probe))
-			for range 2 {
-				proxy.Sever()
-				err := checkWithin(probe, brief)
-				require.ErrorIs(t, err, health.ErrTimeout)
-				require.ErrorContains(t, err, "database did not answer")
-				require.NoError(t, check(probe), "the very next attempt")
-			}
-		}
-	})
-}
-
-// A moving connector is a name that leads to another server after a failover.
-type moving struct {
-	driver.Connector
-	next  driver.Connector
-	moved atomic.Bool
-}
-
-func (m *moving) Connect(ctx context.Context) (driver.Conn, error) {
-	if m.moved.Load() {
-		return m.next.Connect(ctx)
-	}
-	return m.Connector.Connect(ctx)
 }
 
 func TestAStandbyFailsAServiceThatWritesUntilItIsPromoted(t *testing.T) {
-	eachDriver(t, func(t *testing.T, pg *lab.Postgres, connect connect) {
+	eachDriver(t, func(t *testing.T, pg *lab.Postgres, open open) {
 		standby := pg.Standby(t)
-		toPrimary, toStandby := connect(lab.PostgresURL(pg.Addr)), connect(lab.PostgresURL(standby.Addr))
-		require.NoError(t, check(newProbe(t, toStandby, sqlprobe.Config{})))
-		writer := newProbe(t, toStandby, writable)
-		_ = fails(t, writer, "does not accept writes")
-
-		name := &moving{Connector: toStandby, next: toPrimary}
-		follower := newProbe(t, name, sqlprobe.Config{Query: sqlprobe.PostgresWritable, Renew: time.Hour})
-		_ = fails(t, follower, "does not accept writes")
-		name.moved.Store(true)
-		awaitPass(t, follower)
-
+		probe := open(t, lab.PostgresURL(standby.Addr), 2).writer()
+		_ = fails(t, probe, "does not accept writes")
 		standby.Promote()
-		require.NoError(t, check(writer))
-
-		standby.Exec("ALTER SYSTEM SET default_transaction_read_only = on")
-		standby.Exec("SELECT pg_reload_conf()")
-		awaitError(t, writer, "does not accept writes")
+		require.NoError(t, check(probe))
 	})
 }
 
 func TestPostgresFaultsAreToldApart(t *testing.T) {
-	eachDriver(t, func(t *testing.T, pg *lab.Postgres, connect connect) {
-		connector := connect(lab.PostgresURL(pg.Addr))
-		t.Run("queries", func(t *testing.T) {
-			for query, want := range map[string]string{
-				"SELECT false":            "query gave false",
-				"SELECT 0":                "query gave false",
-				"SELECT NULL":             "NULL or no row",
-				"SELECT true WHERE false": "NULL or no row",
-				"SELECT 7":                "query failed",
-				"SELECT true, true":       "query failed",
-				"SELECT 1 FROM nowhere":   `relation "nowhere" does not exist`,
-			} {
-				_ = fails(t, newProbe(t, connector, sqlprobe.Config{Query: query}), want)
-			}
-			for _, query := range []string{"SELECT 1", "\n\tselect true;\n", " "} {
-				assert.NoError(t, check(newProbe(t, connector, sqlprobe.Config{Query: query})), query)
-			}
-		})
+	eachDriver(t, func(t *testing.T, pg *lab.Postgres, open open) {
+		a := open(t, lab.PostgresURL(pg.Addr), 4)
+		for query, want := range map[string]string{
+			"SELECT 0":                "query gave false",
+			"SELECT NULL":             "NULL or no row",
+			"SELECT true WHERE false": "NULL or no row",
+			"SELECT true, true":       "query failed",
+			"SELECT 1 FROM nowhere":   `relation "nowhere" does not exist`,
+		} {
+			_ = fails(t, a.probe(query, 0), want)
+		}
+		for _, query := range []string{"SELECT 1", "\n\tselect true;\n", " "} {
+			assert.NoError(t, check(a.probe(query, 0)), query)
+		}
 
-		probe := newProbe(t, connector, writable)
-		require.NoError(t, check(probe))
+		probe := a.writer()
+		require.Zero(t, a.failures(4, insert))
 		pg.Stop()
 		pg.Start()
 		require.NoError(t, check(probe), "a restart between two attempts is no failure")
 		pg.Stop()
-		down := fails(t, probe, "database is unreachable")
+		assert.NotContains(t, fails(t, probe, "database is unreachable").Error(), lab.PostgresPassword)
 		pg.Start()
 		require.NoError(t, check(probe))
-
-		renewing := newProbe(t, connector, alwaysAnew)
-		require.NoError(t, check(renewing))
-		pg.Exec("ALTER USER app PASSWORD 'second'")
-		require.NoError(t, check(probe), "an open connection hides the change")
-		_ = fails(t, renewing, "database refused the credentials")
-		refused := fails(t, renewing, "database refused the credentials")
-		assert.NotContains(t, down.Error()+refused.Error(), lab.PostgresPassword)
-		assert.NotContains(t, down.Error()+refused.Error(), "user=")
-		pg.Exec("ALTER USER app PASSWORD '" + lab.PostgresPassword + "'")
-		require.NoError(t, check(renewing))
-
-		require.NoError(t, probe.Close())
-		require.NoError(t, renewing.Close())
-		lab.Await(t, "every connection is closed", func() bool {
-			return pg.Exec("SELECT count(*) FROM pg_stat_activity WHERE usename = 'app'") == "0"
-		})
 	})
 }
 
-func TestAFullServerOnlyWarnsWhileTheConnectionWorks(t *testing.T) {
-	eachDriver(t, func(t *testing.T, pg *lab.Postgres, connect connect) {
-		connector := connect(lab.PostgresURL(pg.Addr))
-		probe := newProbe(t, connector, alwaysAnew)
-		require.NoError(t, check(probe))
-		var others []driver.Conn
-		lab.Await(t, "the server is full", func() bool {
-			if conn, err := connector.Connect(t.Context()); err == nil {
-				others = append(others, conn)
-			}
-			return len(others) == 4
+func TestAServerThatTakesNoNewConnection(t *testing.T) {
+	for reason, statement := range map[string]string{"credentials refused": "PASSWORD 'second'", "too many connections": "CONNECTION LIMIT 0"} {
+		t.Run(reason, func(t *testing.T) {
+			eachDriver(t, func(t *testing.T, pg *lab.Postgres, open open) {
+				a := open(t, lab.PostgresURL(pg.Addr), 4)
+				probe := a.writer()
+				require.NoError(t, check(probe))
+				pg.Exec("ALTER USER app " + statement)
+				stays(t, time.Second, probe)
+				require.True(t, a.gets(insert))
+				awaitPass(t, probe)
+
+				_, release := a.hold(1) // the only connection is in use when the probe comes
+				time.AfterFunc(brief, release)
+				err := check(probe)
+				require.True(t, err == nil || health.IsDegraded(err), err)
+
+				pg.Exec(dropConnections)
+				err = fails(t, probe, "database")
+				assert.Equal(t, reason, health.ReasonOf(err))
+				assert.NotContains(t, err.Error(), lab.PostgresPassword)
+				assert.False(t, a.gets(insert))
+			})
 		})
-		warns(t, probe, "no room for another connection")
-		warns(t, probe, "no room for another connection")
-		_ = fails(t, newProbe(t, connector, alwaysAnew), "no room for another connection")
-		for _, conn := range others {
-			require.NoError(t, conn.Close())
-		}
+	}
+}
+
+func TestALeakThatFillsTheServerFails(t *testing.T) {
+	eachDriver(t, func(t *testing.T, pg *lab.Postgres, open open) {
+		pg.Exec("ALTER USER app CONNECTION LIMIT 3")
+		a := open(t, lab.PostgresURL(pg.Addr), 100)
+		probe := a.probe("", maxWait)
 		awaitPass(t, probe)
-	}, "max_connections=5", "superuser_reserved_connections=0")
+		_, release := a.hold(3)
+		defer release()
+		lab.Await(t, "it fails", func() bool {
+			err := checkWithin(probe, brief)
+			return !health.IsDegraded(err) && assert.ErrorContains(t, err, "too many connections")
+		})
+		assert.False(t, a.gets(insert))
+	})
+}
+
+func TestSeveralHosts(t *testing.T) {
+	eachDriver(t, func(t *testing.T, pg *lab.Postgres, open open) {
+		first := proxyTo(t, pg.Addr)
+		dsn := func(options string) string {
+			_, one, _ := net.SplitHostPort(first.Addr())
+			_, other, _ := net.SplitHostPort(pg.Addr)
+			return "host=127.0.0.1,127.0.0.1 port=" + one + "," + other + " user=app password=" + lab.PostgresPassword + " " + options
+		}
+		first.Blackhole()
+		probe := open(t, dsn("dbname=app sslmode=disable connect_timeout=2"), 2).writer()
+		lab.Await(t, "the slow dial ends", func() bool { return checkWithin(probe, brief) == nil })
+
+		first.Refuse()
+		err := fails(t, open(t, dsn("dbname=parser sslmode=require"), 2).writer(), "refused")
+		assert.Regexp(t, "TLS|SSL", err.Error())
+		assert.NotContains(t, err.Error(), lab.PostgresPassword)
+	})
 }
 
 func TestAMalformedDSNIsNotRepeated(t *testing.T) {
@@ -226,22 +210,48 @@ func TestAMalformedDSNIsNotRepeated(t *testing.T) {
 		"postgres://app:s3cret%zz@127.0.0.1:1/app",
 		"host=127.0.0.1 port=1 password=one s3cret",
 	} {
-		connector, err := new(stdlib.Driver).OpenConnector(dsn) // it parses when it connects
-		require.NoError(t, err)
-		assert.NotContains(t, fails(t, newProbe(t, connector, writable), "connection string").Error(), "s3cret")
+		probe := openWith("pgx")(t, dsn, 1).writer() // it parses when it connects
+		assert.NotContains(t, fails(t, probe, "connection string").Error(), "s3cret")
 	}
 }
 
-func TestAConnectTimeoutFreesConnectionsThatGotNoGreeting(t *testing.T) {
-	eachDriver(t, func(t *testing.T, pg *lab.Postgres, connect connect) {
-		proxy := proxyTo(t, pg.Addr)
-		probe := newProbe(t, connect(lab.PostgresURL(proxy.Addr())+"&connect_timeout=2"), writable)
-		proxy.Blackhole()
-		for range 12 {
-			require.ErrorIs(t, checkWithin(probe, brief/4), health.ErrTimeout)
-		}
-		proxy.Sever()
-		require.NoError(t, proxy.Heal())
-		awaitPass(t, probe)
-	})
+func TestPgBouncer(t *testing.T) {
+	for _, mode := range []string{"session", "transaction"} {
+		t.Run(mode, func(t *testing.T) {
+			eachDriver(t, func(t *testing.T, pg *lab.Postgres, open open) {
+				size := map[string]string{"session": "12", "transaction": "2"}[mode]
+				url := lab.PostgresURL(pg.PgBouncer(t, "pool_mode="+mode, "default_pool_size="+size, "max_client_conn=12"))
+				if strings.HasSuffix(t.Name(), "/pgx") {
+					url += "&default_query_exec_mode=exec"
+				}
+				wrong := fails(t, open(t, strings.Replace(url, "first", "wrong", 1), 1).writer(), "authentication failed")
+				assert.Equal(t, "credentials refused", health.ReasonOf(wrong))
+
+				// Three replicas fill it to its limit of clients, and queue for its servers.
+				var probes []health.Checker
+				var apps []app
+				var stops []func() (int64, int64)
+				for range 3 {
+					a := open(t, url, 4)
+					require.Zero(t, a.failures(4, insert))
+					apps, probes = append(apps, a), append(probes, a.writer())
+					awaitPass(t, probes[len(probes)-1])
+				}
+				for _, a := range apps {
+					stops = append(stops, a.work(6, "SELECT pg_sleep(0.15)", 0))
+				}
+				stays(t, 2*maxWait, probes...)
+				newcomer := fails(t, open(t, url, 1).writer(), "no more connections")
+				assert.Equal(t, "too many connections", health.ReasonOf(newcomer))
+				for _, stop := range stops {
+					worked, failed := stop()
+					assert.True(t, worked > 0 && failed == 0)
+				}
+
+				pg.Exec("ALTER SYSTEM SET default_transaction_read_only = on")
+				pg.Exec("SELECT pg_reload_conf()")
+				lab.Await(t, "it fails", func() bool { err := check(probes[0]); return err != nil && !health.IsDegraded(err) })
+			})
+		})
+	}
 }

@@ -68,7 +68,7 @@ var (
 func TestRedisConforms(t *testing.T) {
 	eachRedis(t, func(t *testing.T, server *lab.Redis) {
 		proxy := proxyTo(t, server.Addr)
-		conform(t, dial(t, proxy.Addr(), "").probe(writes), proxy)
+		conform(t, dial(t, proxy.Addr(), "").probe(redisprobe.Config{Writes: true, MaxWait: maxWait}), proxy)
 	})
 }
 
@@ -226,6 +226,7 @@ func TestRedisThatIsBusyOrCannotSave(t *testing.T) {
 		require.NoError(t, admin.ConfigSet(t.Context(), "save", "3600 1").Err())
 		admin.must("BGSAVE")
 		awaitError(t, admin.probe(writes), "server cannot save its data")
-		_ = fails(t, admin.probe(reads), "server cannot save its data")
+		require.NoError(t, admin.Exists(t.Context(), "key").Err())
+		require.NoError(t, check(admin.probe(reads)), "reads still work")
 	}, "--busy-reply-threshold", "10")
 }

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"database/sql"
 	"errors"
 	"log/slog"
 	"net/http"
@@ -19,8 +20,8 @@ import (
 	"github.com/health/health/witness"
 )
 
-// The worst case: one replica's connection is due for renewal as the password
-// changes, and the others' are new. All else has the manual's settings.
+// The worst case: one replica loses its connection as the password changes. The fault is its own
+// until the others have lost theirs.
 func TestAChangedPasswordIsFoundToBeShared(t *testing.T) {
 	t.Parallel()
 	db := lab.StartPostgres(t)
@@ -35,9 +36,11 @@ func TestAChangedPasswordIsFoundToBeShared(t *testing.T) {
 		urls = append(urls, server.URL+"/witness")
 	}
 	var replicas []*health.Registry
-	for i, renew := range []time.Duration{time.Nanosecond, 0, 0} {
-		probe := sqlprobe.New(connector, sqlprobe.Config{Renew: renew})
-		t.Cleanup(func() { _ = probe.Close() })
+	var pools []*sql.DB
+	for i := range muxes {
+		pools = append(pools, sql.OpenDB(connector))
+		t.Cleanup(func() { _ = pools[i].Close() })
+		probe := sqlprobe.New(pools[i], sqlprobe.Config{})
 		reg := healthtest.NewWith(t, health.Config{Logger: slog.New(slog.NewTextHandler(t.Output(), nil)).With("replica", i)})
 		fleet, err := witness.NewFleet(reg, witness.Config{Peers: witness.Static(urls...)})
 		require.NoError(t, err)
@@ -58,7 +61,14 @@ func TestAChangedPasswordIsFoundToBeShared(t *testing.T) {
 	lab.Await(t, "all serve", allServe)
 
 	db.Exec("ALTER USER app PASSWORD 'second'")
+	pools[0].SetMaxIdleConns(0)
 	lab.Await(t, "the first takes the fault for its own", finds(replicas[0], witness.ErrCutOff))
+	for i, reg := range replicas[1:] {
+		require.NoError(t, pools[1+i].Ping())
+		res, _ := reg.Result("db")
+		require.NoError(t, res.Err)
+		pools[1+i].SetMaxIdleConns(0)
+	}
 	for _, reg := range replicas {
 		lab.Await(t, "the fault is shared", finds(reg, witness.ErrSharedOutage))
 	}

@@ -55,7 +55,6 @@ var (
 	client    *clientv3.Client
 	conn      *grpc.ClientConn
 	db        *sql.DB
-	connector driver.Connector
 	fleet     *witness.Fleet
 	token     string
 	work      func(context.Context) error
@@ -63,7 +62,7 @@ var (
 
 // The packages that it may name, each as path or name=path.
 var packages = strings.Fields(`
-	context crypto/subtle database/sql database/sql/driver errors log log/slog rand=math/rand/v2 net/http net/http/httptest os os/signal syscall
+	context crypto/subtle database/sql errors log log/slog rand=math/rand/v2 net/http net/http/httptest os os/signal syscall
 	testing testing/synctest time
 	encoding/json fmt strings google.golang.org/grpc/credentials/insecure ~/internal/lab/manual/pb
 	~ ~/backends ~/drain ~/grpchealth ~/healthtest ~/httpprobe ~/inference ~/kvstore ~/promhealth ~/reload ~/tcpprobe ~/witness
@@ -71,7 +70,7 @@ var packages = strings.Fields(`
 	clientv3=go.etcd.io/etcd/client/v3 go.etcd.io/etcd/client/v3/concurrency go.etcd.io/etcd/api/v3/mvccpb go.uber.org/zap
 	google.golang.org/grpc google.golang.org/grpc/backoff healthpb=google.golang.org/grpc/health/grpc_health_v1
 	github.com/prometheus/client_golang/prometheus github.com/stretchr/testify/require
-	redis=github.com/redis/go-redis/v9 github.com/lib/pq github.com/jackc/pgx/v5/pgxpool github.com/jackc/pgx/v5/stdlib
+	redis=github.com/redis/go-redis/v9 redigo=github.com/gomodule/redigo/redis valkey=github.com/valkey-io/valkey-go github.com/jackc/pgx/v5/pgxpool github.com/jackc/pgx/v5/stdlib
 	~/otelhealth go.opentelemetry.io/otel`)
 
 // goFile makes a source file of code, with the imports that it needs.

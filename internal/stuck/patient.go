@@ -1,0 +1,115 @@
+package stuck
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/health/health/internal/budget"
+	"github.com/health/health/internal/outcome"
+	"github.com/health/health/internal/usercode"
+)
+
+const (
+	callsPerWait = 6  // are begun within maxWait, while none answers
+	maxPatient   = 32 // calls, with those that ignore their context
+)
+
+// ErrNoAnswer is returned by a call that could not tell.
+var ErrNoAnswer = errors.New("no answer")
+
+// Patient asks through a pool that the application shares. Silence there may only mean that
+// the pool is busy, so a call outlives its attempt, and keeps its place in the queue. It is
+// safe for concurrent use, and the zero value works.
+type Patient struct {
+	mu       sync.Mutex
+	running  int
+	calls    int       // so far; a call's number is its place among them
+	pending  time.Time // when the newest began; zero once it has returned
+	silence  time.Time // when the first call since the last answer began
+	answerer int       // the call that gave last; zero if none has
+	last     outcome.Reading
+	answered chan struct{} // closed at the next answer
+}
+
+// Ask returns the next answer that f gives, to this call or an earlier one. Without one it
+// returns what was known: a failure stands, and a pass becomes a warning, until nothing has
+// answered for maxWait. what names the silent party. f's context ends after maxWait.
+func (p *Patient) Ask(ctx context.Context, maxWait time.Duration, what func() string, f func(context.Context) error) error {
+	if err := budget.Ended(ctx); err != nil {
+		return err
+	}
+	ctx, cancel := budget.Early(ctx)
+	defer cancel()
+	select {
+	case <-p.call(ctx, maxWait, f):
+	case <-ctx.Done():
+		if errors.Is(ctx.Err(), context.Canceled) {
+			return ctx.Err()
+		}
+	}
+	p.mu.Lock()
+	silence, last, ever, full := p.silence, p.last, p.answerer > 0, p.running >= maxPatient
+	p.mu.Unlock()
+
+	silent := time.Since(silence)
+	if silence.IsZero() || ever && !last.Outcome.Works() && silent < maxWait {
+		return last.Err
+	}
+	err := fmt.Errorf("%s has not answered for %v: %w", what(), silent.Round(time.Second), budget.ErrLate)
+	if full {
+		err = fmt.Errorf("%w; %d calls are stuck in the client, which needs a read timeout", err, maxPatient)
+	}
+	if ever && silent < maxWait {
+		return outcome.As(outcome.WithReason(err, "busy or silent"), outcome.Degraded)
+	}
+	return err
+}
+
+// Works reports whether the last answer was a pass.
+func (p *Patient) Works() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.answerer > 0 && p.last.Outcome.Works()
+}
+
+// call begins a call if one is due, and returns a channel that is closed at the next answer.
+func (p *Patient) call(ctx context.Context, maxWait time.Duration, f func(context.Context) error) <-chan struct{} {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := time.Now()
+	if p.answered == nil {
+		p.answered = make(chan struct{})
+	}
+	if p.silence.IsZero() {
+		p.silence = now
+	}
+	if p.running < maxPatient && (p.pending.IsZero() || now.Sub(p.pending) >= maxWait/callsPerWait) {
+		p.running, p.calls, p.pending = p.running+1, p.calls+1, now
+		number := p.calls
+		ctx, cancel := budget.Outlive(ctx, max(maxWait, budget.Left(ctx)))
+		go usercode.Run(func() error { return f(ctx) }, func(err error) {
+			got := outcome.Of(err)
+			told := budget.Ended(ctx) == nil && !errors.Is(got.Err, ErrNoAnswer)
+			cancel()
+			p.returned(number, got, told)
+		})
+	}
+	return p.answered
+}
+
+func (p *Patient) returned(number int, got outcome.Reading, told bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.running--; number == p.calls {
+		p.pending = time.Time{}
+	}
+	// An old call's error may be that of a connection which is long dead. Its pass shows that the pool serves.
+	if told && (number > p.answerer || got.Outcome.Works() && p.last.Outcome.Works()) {
+		p.answerer, p.last, p.silence = max(number, p.answerer), got, time.Time{}
+		close(p.answered)
+		p.answered = make(chan struct{})
+	}
+}
