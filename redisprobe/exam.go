@@ -58,7 +58,9 @@ func (e *exam) run(ctx context.Context) error {
 		}
 	}
 	if e.cfg.Writes {
-		_, write = e.send(ctx, "SETRANGE", e.cfg.Key, "0", "")
+		limited, done := e.patient.Hold(ctx) // a write may wait while reads work
+		_, write = e.send(limited, "SETRANGE", e.cfg.Key, "0", "")
+		done()
 		e.needsConnection(write)
 	}
 	if hungUp && e.fault == nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/url"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -142,4 +143,28 @@ func TestADeclineIsNoFailureWhateverItsWords(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestNoPasswordIsRepeated(t *testing.T) {
+	_, badURL := url.Parse("redis://:s3cret" + strings.Repeat("%z", 2) + "@cache")
+	for _, cause := range []error{badURL, errors.New("ERR unknown command 'AUTH', with args beginning with: 's3cret'"), errors.New("lookup s3cret@cache: no such host")} {
+		err := redisprobe.New(func(context.Context, ...any) (any, error) { return nil, cause }, redisprobe.Config{}).Check(t.Context())
+		require.ErrorIs(t, err, cause)
+		assert.NotContains(t, err.Error(), "s3cret")
+	}
+}
+
+func TestWritesThatWaitHoldOneConnectionForLong(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var held atomic.Int32
+		healthtest.New(t, health.Check{Name: "cache", Checker: redisprobe.New(func(ctx context.Context, args ...any) (any, error) {
+			if args[0] == "SETRANGE" {
+				assert.LessOrEqual(t, held.Add(1), int32(2))
+				defer held.Add(-1)
+				<-ctx.Done()
+			}
+			return "role:master", ctx.Err()
+		}, redisprobe.Config{Writes: true})})
+		time.Sleep(2 * time.Minute)
+	})
 }

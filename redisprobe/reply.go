@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/health/health"
+	"github.com/health/health/internal/dsn"
 )
 
 // This file sorts errors, in the words of servers, proxies and three clients.
@@ -74,6 +75,7 @@ func sort(err error) reply {
 	if err == nil {
 		return reply{}
 	}
+	err = dsn.Without(err)
 	for cause := err; cause != nil; cause = errors.Unwrap(cause) {
 		text := strings.TrimPrefix(fmt.Sprint(cause), "ERR ")
 		for _, start := range starts {

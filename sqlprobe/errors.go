@@ -4,14 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net"
-	"net/url"
 	"regexp"
 	"strings"
 	"time"
 
 	"github.com/health/health"
+	"github.com/health/health/internal/dsn"
 	"github.com/health/health/internal/outcome"
 )
 
@@ -30,7 +29,7 @@ func (e noNewConnection) Unwrap() error { return e.error }
 // connectError says which kind of failure to connect err is.
 func connectError(err error) error {
 	say := func(text, reason string) error {
-		return health.WithReason(fmt.Errorf("%s: %w", text, withoutDSN(err)), reason)
+		return health.WithReason(fmt.Errorf("%s: %w", text, dsn.Without(err)), reason)
 	}
 	code := serverCode(err)
 	if code == "08P01" && strings.Contains(fmt.Sprint(err), "authentication failed") { // PgBouncer has one code for all
@@ -46,7 +45,7 @@ func connectError(err error) error {
 		if errors.As(err, new(*net.OpError)) || errors.As(err, new(*net.DNSError)) || errors.Is(err, context.DeadlineExceeded) {
 			return say("database is unreachable", "unreachable")
 		}
-		return outcome.OrReason(fmt.Errorf("connecting to the database: %w", withoutDSN(err)), "cannot connect")
+		return outcome.OrReason(fmt.Errorf("connecting to the database: %w", dsn.Without(err)), "cannot connect")
 	}
 	return say("database refused the connection", "connection refused")
 }
@@ -56,8 +55,8 @@ func queryError(query string, err error) error {
 	if query == "" {
 		what = "ping failed"
 	}
-	failure := outcome.OrReason(fmt.Errorf("%s: %w", what, withoutDSN(err)), what)
-	if code := serverCode(err); code != "" && !strings.HasPrefix(code, "57") && code != "4031" { // those end a connection
+	failure := outcome.OrReason(fmt.Errorf("%s: %w", what, dsn.Without(err)), what)
+	if code := serverCode(err); code != "" && !strings.HasPrefix(code, "57P") && code != "4031" { // those end a connection
 		return wrongAnswer{failure}
 	}
 	return failure
@@ -76,36 +75,4 @@ func serverCode(err error) string {
 		return match[1]
 	}
 	return ""
-}
-
-// A reworded error wraps a driver's error without repeating all its text.
-type reworded struct {
-	text  string
-	cause error
-}
-
-func (r *reworded) Error() string { return r.text }
-func (r *reworded) Unwrap() error { return r.cause }
-
-// A pool does not reveal its connection string, so these are the forms that one has.
-var dsnForms = regexp.MustCompile(strings.Join([]string{
-	"`[^`]*=[^`]*`",                       // as pgx quotes it
-	`"[^"]*" in connection info string"?`, // as lib/pq quotes a piece
-	`\w+://(?:.*@)?\S*`,                   // a URL
-	`[^\s:]+:\S*@\S*`,                     // user:password@address
-	`(?i:\b(?:\w*password|passwd|pwd|secret|token))\s*=\s*(?:'(?:\\.|[^'])*'|"[^"]*"|\{[^}]*\}|\S+)`,
-}, "|"))
-
-// withoutDSN gives err a text that holds every cause, and no connection string.
-func withoutDSN(err error) error {
-	var bad *url.Error
-	text := dsnForms.ReplaceAllLiteralString(fmt.Sprint(err), "[withheld]")
-	// A parser's causes quote pieces of its input.
-	if errors.As(err, &bad) && bad.Op == "parse" || fmt.Sprintf("%T", err) == "*pgconn.ParseConfigError" {
-		text = "the driver cannot use the connection string"
-		if file := (*fs.PathError)(nil); errors.As(err, &file) {
-			text += ": " + file.Error()
-		}
-	}
-	return &reworded{strings.Join(strings.Fields(strings.TrimPrefix(text, "failed to connect to [withheld]:")), " "), err}
 }

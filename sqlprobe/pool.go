@@ -1,6 +1,7 @@
 package sqlprobe
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -9,58 +10,89 @@ import (
 	"time"
 
 	"github.com/health/health"
+	"github.com/health/health/internal/budget"
 	"github.com/health/health/internal/stuck"
 )
 
 // This file is one call: which of the pool's connections it asks, and what becomes of them.
 
 const (
-	sweepSize = 16                    // connections, at least, since a pool may not tell how many it has
-	idleWait  = 50 * time.Millisecond // for a further connection, while some are held
-	briefHold = time.Second           // of a connection, while another call holds one
+	sweepSize  = 64                     // connections, at most
+	sweepPause = 5 * time.Second        // while all are known to give the wrong answer
+	idleWait   = 100 * time.Millisecond // for a further connection, while some are held
+	dialWait   = 10 * time.Second       // for a new one, while some are held
 )
 
-// examine asks one connection. If that is dead, it asks the next. If its answer is wrong, it
-// goes through the idle ones: a pool keeps its connections to a primary that has been demoted.
-func (c *Checker) examine(ctx context.Context) error {
-	wasTainted, worked := c.tainted.Load(), c.patient.Works()
-	var good []*sql.Conn // are held, since a pool hands out the same one again
-	var bad, wrong error
-	defer func() {
-		for _, conn := range good {
-			_ = conn.Close() // it only goes back to the pool
+// examine asks one connection, or the next if that is dead.
+func (c *Checker) examine(ctx context.Context) (err error) {
+	worked, wrong := c.patient.Works(), false
+	for range max(16, c.db.Stats().OpenConnections+1) {
+		conn, refused := c.borrow(ctx, worked)
+		if refused != nil {
+			return refused
 		}
-	}()
-	for range max(sweepSize, c.db.Stats().OpenConnections+1) {
-		conn, err := c.borrow(ctx, len(good) > 0, worked)
-		if err != nil && len(good) > 0 {
+		err = c.ask(ctx, conn)
+		_ = conn.Close() // it goes back to the pool, which knows one that is dead
+		if pool := c.db.Stats(); pool.Idle > 0 || pool.MaxOpenConnections > 0 {
+			c.visible.Store(true)
+		}
+		if wrong = errors.As(err, new(wrongAnswer)); err == nil || wrong || errors.Is(err, stuck.ErrNoAnswer) {
 			break
-		} else if err != nil {
-			return err
-		}
-		if err = c.ask(ctx, conn); err == nil && wrong == nil && !wasTainted {
-			_ = conn.Close()
-			c.opaque.Store(c.db.Stats().OpenConnections == 0)
-			return nil
-		} else if err == nil {
-			good = append(good, conn)
-			continue
-		}
-		discard(ctx, conn)
-		if bad = err; errors.As(err, new(wrongAnswer)) {
-			wrong = err
-			c.tainted.Store(true)
-		}
-		// A fault that is known costs the pool one connection for each attempt.
-		if errors.Is(err, stuck.ErrNoAnswer) || len(good) == 0 && wasTainted && !worked {
-			return err
 		}
 	}
-	switch c.tainted.Store(wrong != nil); {
-	case len(good) == 0:
-		return bad
-	case wrong != nil && wasTainted && worked:
-		return fmt.Errorf("the pool keeps connections of which this is true: %w", wrong)
+	if last := c.swept.Load(); err == nil && c.tainted.Load() || wrong && (worked || last == nil || time.Since(*last) >= sweepPause) {
+		return c.sweep(ctx, err, worked)
+	}
+	return err
+}
+
+// sweep goes through the idle connections and a new one, since a pool keeps those to a primary
+// that has been demoted. It closes the wrong ones only if there are better to be had.
+func (c *Checker) sweep(ctx context.Context, verdict error, worked bool) error {
+	var good, wrong []*sql.Conn // are held, since a pool hands out the same one again
+	defer func() {
+		for _, conn := range append(good, wrong...) {
+			_ = conn.Close()
+		}
+	}()
+	found := verdict
+	for isNew := false; len(good)+len(wrong) < sweepSize && (!isNew || len(good) > 0); {
+		pool, wait := c.db.Stats(), idleWait
+		isNew = c.visible.Load() && pool.Idle == 0 && (pool.MaxOpenConnections == 0 || pool.OpenConnections < pool.MaxOpenConnections)
+		if isNew && len(good) > 0 || pool.Idle == 0 && c.refused.Load().recent() != nil {
+			break
+		} else if isNew {
+			wait = dialWait
+		}
+		conn, err := c.take(ctx, wait)
+		if errors.Is(err, context.DeadlineExceeded) && !isNew && len(good) == 0 && len(wrong) > 0 { // the pool is full
+			discard(ctx, wrong[0])
+			wrong, isNew = wrong[1:], true
+			conn, err = c.take(ctx, dialWait)
+		}
+		if err != nil {
+			break
+		}
+		if err = c.ask(ctx, conn); err == nil {
+			good = append(good, conn)
+		} else if errors.As(err, new(wrongAnswer)) {
+			wrong, found = append(wrong, conn), err
+		} else {
+			_ = conn.Close()
+			break
+		}
+	}
+	now := time.Now()
+	c.swept.Store(&now)
+	again := c.tainted.Swap(found != nil) && found != nil && worked
+	if len(good) == 0 {
+		return verdict
+	}
+	for _, conn := range wrong {
+		discard(ctx, conn)
+	}
+	if again {
+		return fmt.Errorf("the pool keeps connections of which this is true: %w", found)
 	}
 	return nil
 }
@@ -78,40 +110,42 @@ func (r *refusal) recent() error {
 	return r.err
 }
 
-// borrow takes a connection. extra says that it is wanted only if it is to hand.
-func (c *Checker) borrow(ctx context.Context, extra, worked bool) (*sql.Conn, error) {
-	refused, pool := c.refused.Load().recent(), c.db.Stats()
-	if extra {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, idleWait)
-		defer cancel()
+// take waits that long for a connection, and notes a refusal.
+func (c *Checker) take(ctx context.Context, wait time.Duration) (*sql.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	conn, err := c.db.Conn(ctx)
+	if err == nil {
+		return conn, nil
 	}
-	if refused == nil || pool.Idle > 0 || pool.OpenConnections == 0 {
-		for try := 1; ; try++ {
-			conn, err := c.db.Conn(ctx)
-			if err == nil {
-				return conn, nil
-			}
-			if refused = connectError(err); !errors.As(refused, new(noNewConnection)) {
-				return nil, refused
-			}
-			c.refused.Store(&refusal{refused, time.Now()})
-			// Such a pool may have a connection that is in use just now.
-			if !worked || !c.opaque.Load() || try == 4 || !pause(ctx, 200*time.Millisecond) {
-				break
-			}
+	if err = connectError(cmp.Or(ctx.Err(), err)); errors.As(err, new(noNewConnection)) {
+		c.refused.Store(&refusal{err, time.Now()})
+	}
+	return nil, err
+}
+
+// borrow is take for as long as the call lasts. If no new connection can be had, it looks at the open ones.
+func (c *Checker) borrow(ctx context.Context, worked bool) (conn *sql.Conn, err error) {
+	pool := c.db.Stats()
+	if err = c.refused.Load().recent(); err == nil || pool.Idle > 0 || pool.OpenConnections == 0 {
+		conn, err = c.take(ctx, budget.Left(ctx))
+		// A pool that we cannot see into may have one that is in use just now.
+		for try := 0; try < 3 && worked && !c.visible.Load() && errors.As(err, new(noNewConnection)) && pause(ctx, 200*time.Millisecond); try++ {
+			conn, err = c.take(ctx, budget.Left(ctx))
 		}
 	}
 	// Only a connection that comes back tells those that work from those that have leaked.
-	for pool = c.db.Stats(); pool.OpenConnections > 0; pool = c.db.Stats() {
-		if pool.Idle > 0 {
-			return nil, health.Degraded(fmt.Errorf("open connections work, but the %w", refused))
-		}
-		if !pause(ctx, time.Millisecond) {
+	for began := time.Now(); err != nil && c.db.Stats().OpenConnections > 0; {
+		switch {
+		case c.db.Stats().Idle > 0:
+			return nil, health.Degraded(fmt.Errorf("open connections work, but: %w", err))
+		case !errors.As(err, new(noNewConnection)) && time.Since(began) > time.Second:
+			return nil, err
+		case !pause(ctx, time.Millisecond):
 			return nil, stuck.ErrNoAnswer
 		}
 	}
-	return nil, refused
+	return conn, err
 }
 
 func pause(ctx context.Context, d time.Duration) bool {
@@ -123,21 +157,9 @@ func pause(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-// ask holds conn for long only if no other call does, so that they never crowd the application out.
 func (c *Checker) ask(ctx context.Context, conn *sql.Conn) error {
-	limit := c.cfg.MaxWait
-	if c.asking.Add(1) > 1 {
-		limit = briefHold
-	}
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	left := context.AfterFunc(ctx, func() { c.asking.Add(-1) })
-	defer func() {
-		if left() {
-			c.asking.Add(-1)
-		}
-		cancel()
-	}()
-
+	ctx, done := c.patient.Hold(ctx)
+	defer done()
 	query, answer := c.cfg.Query, sql.NullBool{}
 	err := conn.Raw(func(raw any) error { // any: as database/sql has it
 		if _, pings := raw.(driver.Pinger); !pings && query == "" {
@@ -168,7 +190,7 @@ func (c *Checker) ask(ctx context.Context, conn *sql.Conn) error {
 // discard closes conn for good. A pool beneath database/sql, as pgxpool is, does so only
 // with one that is in a transaction.
 func discard(ctx context.Context, conn *sql.Conn) {
-	ctx, cancel := context.WithTimeout(ctx, briefHold)
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
 	_ = conn.Raw(func(raw any) error { // any: as database/sql has it
 		if beginner, ok := raw.(driver.ConnBeginTx); ok {

@@ -36,7 +36,7 @@ const (
 // Config configures a [Checker]. The zero value pings.
 type Config struct {
 	// Query must give one column, which is true or 1 in the first row. A connection that
-	// gives anything else is taken out of the pool. Empty means a ping.
+	// gives anything else is closed, if others give true. Empty means a ping.
 	Query string
 
 	// MaxWait is how long the pool may serve nobody. Zero means 30s.
@@ -51,9 +51,9 @@ type Checker struct {
 	open    context.Context // ends at Close
 	close   context.CancelFunc
 
-	asking  atomic.Int32            // calls that hold a connection, and have not given up
-	tainted atomic.Bool             // the last call met a wrong answer
-	opaque  atomic.Bool             // the idle connections are not db's to count, as with pgxpool
+	tainted atomic.Bool // the last sweep met a wrong answer
+	swept   atomic.Pointer[time.Time]
+	visible atomic.Bool             // db counts the pool's connections, which it does not for pgxpool
 	refused atomic.Pointer[refusal] // the latest
 }
 

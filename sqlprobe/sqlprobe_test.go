@@ -151,6 +151,7 @@ func TestSilenceIsNoFirstPassAndErasesNoFailure(t *testing.T) {
 			}
 			return errors.New("refused")
 		}}).pool(t), sqlprobe.Config{})
+		defer probe.Close()
 		err := probe.Check(t.Context())
 		assert.True(t, errors.Is(err, health.ErrTimeout) && !health.IsDegraded(err), err)
 		time.Sleep(5 * time.Second)

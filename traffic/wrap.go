@@ -72,7 +72,7 @@ type body struct {
 func (b *body) Read(p []byte) (int, error) {
 	b.request.receive()
 	n, err := b.ReadCloser.Read(p)
-	if err == nil || err == io.EOF { //nolint:errorlint // a Reader returns it as it is
+	if err == nil || err == io.EOF {
 		b.request.wait()
 	}
 	return n, err

@@ -63,27 +63,39 @@ func TestWhatCounts(t *testing.T) {
 		"503":                {handler: status(503), want: fails},
 		"429, if it is told": {handler: status(429), cfg: traffic.Config{Fails: func(s int) bool { return s == 429 }}, want: fails},
 		"502, if it is told": {handler: status(502), cfg: traffic.Config{Fails: func(s int) bool { return s == 500 }}, want: nothing},
-		"103, and then 500":  {handler: func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(103); w.WriteHeader(500) }, want: fails},
-		"500, and then 200":  {handler: func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(500); w.WriteHeader(200) }, want: fails},
+		"103, and then 500": {handler: func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(http.StatusEarlyHints)
+			w.WriteHeader(http.StatusInternalServerError)
+		}, want: fails},
+		"500, and then 200": {handler: func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(http.StatusInternalServerError)
+			w.WriteHeader(http.StatusOK)
+		}, want: fails},
 		"an empty copy, and then 502": {handler: func(w http.ResponseWriter, _ *http.Request) {
 			_, _ = io.Copy(w, iotest.ErrReader(errBroken))
-			w.WriteHeader(502)
+			w.WriteHeader(http.StatusBadGateway)
 		}, want: fails},
-		"a panic in the answer":     {handler: func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(200); panic("oops") }, want: fails},
-		"an upstream's failure":     {handler: func(w http.ResponseWriter, r *http.Request) { traffic.Ignore(r.Context()); w.WriteHeader(502) }, want: nothing},
+		"a panic in the answer": {handler: func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusOK); panic("oops") }, want: fails},
+		"an upstream's failure": {handler: func(w http.ResponseWriter, r *http.Request) {
+			traffic.Ignore(r.Context())
+			w.WriteHeader(http.StatusBadGateway)
+		}, want: nothing},
 		"a probe":                   {handler: status(503), path: "/readyz", want: nothing},
 		"a probe on a strange path": {path: "/status", want: nothing},
 		"a hang":                    {handler: waits(time.Hour), want: fails},
 		"a hang, if it is told":     {handler: waits(7 * time.Second), cfg: traffic.Config{HangAfter: time.Minute}, want: works},
 		"a client that gives up":    {handler: waits(time.Hour), patience: time.Second, want: fails},
 		"one that gives up late":    {handler: waits(time.Hour), patience: 8 * time.Second, want: fails},
-		"one that leaves at once":   {handler: func(w http.ResponseWriter, r *http.Request) { waits(time.Hour)(w, r); w.WriteHeader(500) }, patience: 50 * time.Millisecond, want: nothing},
-		"a hang after the header":   {handler: func(w http.ResponseWriter, r *http.Request) { _, _ = w.Write([]byte("{")); waits(time.Hour)(w, r) }, want: fails},
-		"an endless stream":         {handler: func(w http.ResponseWriter, r *http.Request) { w.(http.Flusher).Flush(); waits(time.Hour)(w, r) }, want: works},
-		"a slow upload":             {handler: func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }, want: works},
-		"a hang after an upload":    {handler: func(w http.ResponseWriter, r *http.Request) { _, _ = r.Body.Read(nil); waits(time.Hour)(w, r) }, want: fails},
-		"a long stream":             {handler: func(w http.ResponseWriter, r *http.Request) { w.(http.Flusher).Flush(); waits(time.Hour)(w, r) }, patience: 9 * time.Second, want: works},
-		"a poll that is ignored":    {handler: func(w http.ResponseWriter, r *http.Request) { traffic.Ignore(r.Context()); waits(time.Hour)(w, r) }, want: nothing},
+		"one that leaves at once": {handler: func(w http.ResponseWriter, r *http.Request) {
+			waits(time.Hour)(w, r)
+			w.WriteHeader(http.StatusInternalServerError)
+		}, patience: 50 * time.Millisecond, want: nothing},
+		"a hang after the header": {handler: func(w http.ResponseWriter, r *http.Request) { _, _ = w.Write([]byte("{")); waits(time.Hour)(w, r) }, want: fails},
+		"an endless stream":       {handler: func(w http.ResponseWriter, r *http.Request) { w.(http.Flusher).Flush(); waits(time.Hour)(w, r) }, want: works},
+		"a slow upload":           {handler: func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) }, want: works},
+		"a hang after an upload":  {handler: func(w http.ResponseWriter, r *http.Request) { _, _ = r.Body.Read(nil); waits(time.Hour)(w, r) }, want: fails},
+		"a long stream":           {handler: func(w http.ResponseWriter, r *http.Request) { w.(http.Flusher).Flush(); waits(time.Hour)(w, r) }, patience: 9 * time.Second, want: works},
+		"a poll that is ignored":  {handler: func(w http.ResponseWriter, r *http.Request) { traffic.Ignore(r.Context()); waits(time.Hour)(w, r) }, want: nothing},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

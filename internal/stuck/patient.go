@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/health/health/internal/budget"
@@ -24,6 +25,8 @@ var ErrNoAnswer = errors.New("no answer")
 // the pool is busy, so a call outlives its attempt, and keeps its place in the queue. It is
 // safe for concurrent use, and the zero value works.
 type Patient struct {
+	holding atomic.Int32 // calls in Hold that have not given up
+
 	mu       sync.Mutex
 	running  int
 	calls    int       // so far; a call's number is its place among them
@@ -66,6 +69,23 @@ func (p *Patient) Ask(ctx context.Context, maxWait time.Duration, what func() st
 		return outcome.As(outcome.WithReason(err, "busy or silent"), outcome.Degraded)
 	}
 	return err
+}
+
+// Hold is for a step that keeps a connection from the application. The step may take long only
+// if no other call is in one, so that calls never crowd the application out.
+func (p *Patient) Hold(ctx context.Context) (_ context.Context, done func()) {
+	limit := budget.Left(ctx)
+	if p.holding.Add(1) > 1 {
+		limit = time.Second
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	stop := context.AfterFunc(ctx, func() { p.holding.Add(-1) })
+	return ctx, func() {
+		if stop() {
+			p.holding.Add(-1)
+		}
+		cancel()
+	}
 }
 
 // Works reports whether the last answer was a pass.

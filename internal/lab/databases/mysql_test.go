@@ -78,7 +78,7 @@ func testMySQLOrMariaDB(t *testing.T, addr string, exec func(string), readOnly .
 	for _, variable := range readOnly {
 		exec("SET GLOBAL " + variable + " = ON")
 		_ = fails(t, writer, "does not accept writes")
-		assert.Equal(t, 2, a.failures(2, insert), variable)
+		assert.GreaterOrEqual(t, a.failures(4, insert), 2, variable) // one that is for transactions spares the open sessions
 		require.NoError(t, check(a.probe("", 0)))
 		exec("SET GLOBAL " + variable + " = OFF, GLOBAL read_only = OFF")
 		awaitPass(t, writer)

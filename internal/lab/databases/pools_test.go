@@ -34,7 +34,7 @@ func openWith(driver string) open {
 		require.NoError(t, err)
 		db.SetMaxOpenConns(size)
 		db.SetMaxIdleConns(size)
-		t.Cleanup(func() { go db.Close() }) // a connection may be silent
+		t.Cleanup(func() { go func() { _ = db.Close() }() }) // a connection may be silent
 		return app{t, db}
 	}
 }

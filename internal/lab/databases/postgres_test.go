@@ -169,6 +169,26 @@ func TestAServerThatTakesNoNewConnection(t *testing.T) {
 	}
 }
 
+func TestConnectionsThatCannotBeReplacedAreKept(t *testing.T) {
+	eachDriver(t, func(t *testing.T, pg *lab.Postgres, open open) {
+		a := open(t, lab.PostgresURL(pg.Addr), 8)
+		probe := a.writer()
+		require.Zero(t, a.failures(4, insert))
+		require.NoError(t, check(probe))
+		pg.Exec("ALTER USER app PASSWORD 'second'")
+		pg.Exec("ALTER SYSTEM SET default_transaction_read_only = on")
+		pg.Exec("SELECT pg_reload_conf()")
+		lab.Await(t, "every write fails", func() bool { return a.failures(4, insert) == 4 })
+		for range 10 {
+			_ = fails(t, probe, "does not accept writes")
+		}
+		pg.Exec("ALTER SYSTEM RESET ALL")
+		pg.Exec("SELECT pg_reload_conf()")
+		awaitPass(t, probe)
+		lab.Await(t, "all four work", func() bool { return a.failures(4, insert) == 0 })
+	})
+}
+
 func TestALeakThatFillsTheServerFails(t *testing.T) {
 	eachDriver(t, func(t *testing.T, pg *lab.Postgres, open open) {
 		pg.Exec("ALTER USER app CONNECTION LIMIT 3")
