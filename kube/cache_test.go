@@ -3,6 +3,8 @@ package kube_test
 import (
 	"context"
 	"errors"
+	"strconv"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -15,6 +17,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/health/health"
+	"github.com/health/health/healthtest"
 	"github.com/health/health/kube"
 )
 
@@ -51,7 +54,13 @@ func TestHowLongACacheMayLag(t *testing.T) {
 			return w, nil
 		}
 	}
+	at := func(version string) kube.WatchFunc {
+		return sends(watch.Event{Type: watch.Bookmark, Object: &corev1.Pod{ObjectMeta: metav1.ObjectMeta{ResourceVersion: version}}})
+	}
 	var (
+		refuses = func(context.Context, metav1.ListOptions) (watch.Interface, error) {
+			return nil, apierrors.NewUnauthorized("no")
+		}
 		behind    = sends(watch.Event{Type: watch.Deleted, Object: &corev1.Pod{}})
 		bookmark  = sends(watch.Event{Type: watch.Bookmark, Object: &corev1.Pod{}})
 		forgotten = sends(watch.Event{Type: watch.Error, Object: &apierrors.NewResourceExpired("too old").ErrStatus})
@@ -67,13 +76,18 @@ func TestHowLongACacheMayLag(t *testing.T) {
 	}
 	const minute, warn, fail = time.Minute, health.Warn, health.Fail
 	for name, steps := range map[string][]step{
-		"stalled":                {{0, "5", behind, warn}, {3 * minute, "5", behind, warn}, {time.Second, "5", behind, fail}, {0, "6", sends(), health.Pass}},
-		"moving":                 {{0, "5", behind, warn}, {4 * minute, "6", behind, warn}},
-		"bookmarks are no news":  {{0, "5", bookmark, health.Pass}},
-		"an outage counts anew":  {{0, "5", behind, warn}, {4 * minute, "5", away, warn}, {0, "5", behind, warn}, {4 * minute, "5", behind, fail}},
-		"no answer is no pass":   {{0, "5", broken, warn}, {0, "5", silent, warn}, {time.Hour, "5", silent, warn}},
-		"forgotten":              {{0, "5", forgotten, warn}, {13 * minute, "5", forgotten, warn}, {time.Second, "5", forgotten, fail}},
-		"missed, then forgotten": {{0, "5", behind, warn}, {4 * minute, "5", forgotten, fail}},
+		"stalled":                  {{0, "5", behind, warn}, {3*minute - time.Second, "5", behind, warn}, {time.Second, "5", behind, fail}, {0, "6", sends(), health.Pass}},
+		"moving":                   {{0, "5", behind, warn}, {4 * minute, "6", behind, warn}},
+		"bookmarks are no news":    {{0, "5", bookmark, health.Pass}},
+		"an outage erases nothing": {{0, "5", behind, warn}, {90 * time.Second, "5", behind, warn}, {minute, "5", away, warn}, {minute, "5", behind, warn}, {minute, "5", behind, fail}, {minute, "5", away, fail}},
+		"refused for a moment":     {{0, "5", refuses, warn}, {minute, "5", sends(), health.Pass}},
+		"refused for good":         {{0, "5", refuses, warn}, {minute, "5", refuses, fail}, {minute, "5", silent, fail}},
+		"ahead of the server":      {{0, "5", sends(), health.Pass}, {minute, "5", at("4"), fail}, {minute, "6", sends(), fail}, {0, "4", sends(), health.Pass}},
+		"level with the server":    {{0, "5", sends(), health.Pass}, {minute, "5", at("5"), health.Pass}},
+		"an outage adds nothing":   {{0, "5", behind, warn}, {4 * minute, "5", away, warn}, {0, "5", behind, warn}, {4 * minute, "5", behind, fail}},
+		"no answer is no pass":     {{0, "5", broken, warn}, {0, "5", silent, warn}, {time.Hour, "5", silent, warn}},
+		"forgotten":                {{0, "5", forgotten, warn}, {13 * minute, "5", forgotten, warn}, {time.Second, "5", forgotten, fail}},
+		"missed, then forgotten":   {{0, "5", behind, warn}, {4 * minute, "5", forgotten, fail}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -92,4 +106,34 @@ func TestHowLongACacheMayLag(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestOneWatchAMinuteAndNoneForAnInformerThatMoves(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var watches atomic.Int32
+		informer := new(movingInformer)
+		reg := healthtest.New(t, health.Check{Name: "pods", Checker: kube.NewCache(informer, func(context.Context, metav1.ListOptions) (watch.Interface, error) {
+			watches.Add(1)
+			w := watch.NewRaceFreeFake()
+			time.AfterFunc(time.Second, w.Stop)
+			return w, nil
+		}, kube.CacheConfig{})})
+		for range 600 {
+			informer.moves.Add(1)
+			time.Sleep(time.Second)
+		}
+		assert.Zero(t, watches.Load())
+		time.Sleep(10 * time.Minute)
+		assert.InDelta(t, 9, watches.Load(), 1)
+		assert.Len(t, reg.History("pods"), 1, "it has passed all along")
+	})
+}
+
+type movingInformer struct {
+	informerAt
+	moves atomic.Int64
+}
+
+func (i *movingInformer) LastSyncResourceVersion() string {
+	return strconv.FormatInt(1+i.moves.Load(), 10)
 }

@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/health/health/kube/internal/watchdog"
+
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -84,7 +86,7 @@ func (cfg EndpointsConfig) validate() error {
 	expect(cfg.Port == "" || isName(cfg.Port), "Port", "the name of a Service's port", cfg.Port)
 	expect(cfg.Family == "" || cfg.Family == discoveryv1.AddressTypeIPv4 || cfg.Family == discoveryv1.AddressTypeIPv6,
 		"Family", "IPv4, IPv6 or empty", string(cfg.Family))
-	return errors.Join(append(errs, validDuration("kube: EndpointsConfig.MaxLag", cfg.MaxLag))...)
+	return errors.Join(append(errs, watchdog.ValidDuration("kube: EndpointsConfig.MaxLag", cfg.MaxLag))...)
 }
 
 // Run follows the slices until ctx ends, and returns the context's error. It
@@ -170,20 +172,20 @@ func (e *Endpoints) feed(pods *podList) (reconsider <-chan struct{}, err error) 
 // slices is a warning. Whether any pod is usable is for [backends.Set.Check] to say.
 func (e *Endpoints) Check(ctx context.Context) error {
 	if !e.started.Load() {
-		return incurable(ctx, because("not running", "%s: Endpoints.Run has not been called", e.name()))
+		return watchdog.ForProbe(ctx, watchdog.Incurable{Err: watchdog.Because("not running", "%s: Endpoints.Run has not been called", e.name())})
 	}
 	err := e.cache.Check(ctx)
 	switch pods := e.current.Load(); {
 	case err != nil && !health.IsDegraded(err), health.IsExcused(err):
 	case pods != nil && pods.mismatch != nil:
-		err = incurable(ctx, health.WithReason(pods.mismatch, "no such port"))
+		err = watchdog.ForProbe(ctx, watchdog.Incurable{Err: health.WithReason(pods.mismatch, "no such port")})
 	case err != nil:
 	case pods == nil:
-		err = incurable(ctx, because("not synced", "the first list has not been applied yet"))
+		err = watchdog.ForProbe(ctx, watchdog.Incurable{Err: watchdog.Because("not synced", "the first list has not been applied yet")})
 	case pods.port.several:
-		err = health.Degraded(because("several ports", "it has gained a port; set EndpointsConfig.Port to %q, or the next process will not start", pods.port.name))
+		err = health.Degraded(watchdog.Because("several ports", "it has gained a port; set EndpointsConfig.Port to %q, or the next process will not start", pods.port.name))
 	case pods.sliceCount == 0:
-		err = health.Degraded(because("no endpoints", "it has no EndpointSlice; see that it exists, and has a selector"))
+		err = health.Degraded(watchdog.Because("no endpoints", "it has no EndpointSlice; see that it exists, and has a selector"))
 	default:
 		return nil
 	}

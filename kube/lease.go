@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/health/health/kube/internal/watchdog"
+
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
@@ -23,7 +25,8 @@ type LeaseConfig struct {
 	Leading func() bool
 
 	// Margin is how long a change of leader may take. It must exceed the
-	// election's RenewDeadline. Zero means 30s.
+	// election's RenewDeadline. Zero means 30s; or, while nobody leads, twice the
+	// lease's duration if that is more.
 	Margin time.Duration
 }
 
@@ -36,8 +39,8 @@ type LeaseConfig struct {
 //
 // It fails when this replica has been Leading for Margin without the lease, or
 // has let it run out for that long. It fails every probe but Liveness until it has
-// seen a holder, when the lease has run out for Margin, and when it may not read
-// it. Otherwise a server that cannot be reached is a warning.
+// seen a holder, when the lease has run out for Margin, and when it has been refused
+// for that long. A server that cannot be reached is a warning, and erases nothing.
 type Lease struct {
 	lock *resourcelock.LeaseLock
 	cfg  LeaseConfig
@@ -54,32 +57,37 @@ type term struct {
 }
 
 // sightings are what the attempts so far add up to. The times are by our clock,
-// and begin anew after an attempt without an answer.
+// and leave out those in which the lease could not be read.
 type sightings struct {
 	term
-	everHeld bool
-	since    time.Time // when the term was first seen
-	deposed  time.Time // since when this replica leads without being the holder, or zero
+	lasts   time.Duration // of the last term that had a holder; zero if none had
+	read    time.Time     // when the lease last was
+	unread  bool          // an attempt has failed since
+	refused time.Time     // since when it has been, or zero
+	failure error         // the last verdict, if it was one
+	since   time.Time     // when the term was first seen
+	deposed time.Time     // since when this replica leads without being the holder, or zero
 }
 
 // NewLease returns a checker for the election that uses lock. It takes the client,
 // name and identity from the lock, and does not disturb it.
 func NewLease(lock *resourcelock.LeaseLock, cfg LeaseConfig) *Lease {
-	cfg.Margin = cmp.Or(cfg.Margin, 30*time.Second)
 	return &Lease{lock: lock, cfg: cfg}
 }
 
-// Validate reports an incomplete lock, or a wrong Margin.
+// Validate reports every mistake in the arguments of NewLease.
 func (l *Lease) Validate() error {
+	var err error
 	switch {
 	case l.lock == nil || l.lock.Client == nil:
-		return errors.New("kube.NewLease needs a lock with a Client")
+		err = errors.New("kube.NewLease needs a lock with a Client")
 	case l.lock.LeaseMeta.Namespace == "" || l.lock.LeaseMeta.Name == "":
-		return fmt.Errorf("kube.NewLease needs a lock with a namespace and a name, not %q", l.lock.Describe())
-	case l.cfg.Leading != nil && l.lock.Identity() == "":
-		return errors.New("Leading needs a lock with an Identity")
+		err = fmt.Errorf("kube.NewLease needs a lock with a namespace and a name, not %q", l.lock.Describe())
 	}
-	return validDuration("Margin", l.cfg.Margin)
+	if l.cfg.Leading != nil && l.lock != nil && l.lock.Identity() == "" {
+		err = errors.Join(err, errors.New("kube.NewLease with Leading needs a lock with an Identity"))
+	}
+	return errors.Join(err, watchdog.ValidDuration("Margin", l.cfg.Margin))
 }
 
 // Check reports whether the election is in order.
@@ -89,15 +97,27 @@ func (l *Lease) Check(ctx context.Context) error {
 	}
 	leading := l.cfg.Leading != nil && l.cfg.Leading()
 	now, err := l.read(ctx)
+	refused := watchdog.IsRefusal(err)
 	if err != nil {
-		err = because(cannotTell, "cannot tell whether anybody leads: %w", err)
-		if everHeld := l.noteSilence(); everHeld && !isRefusal(err) {
-			return health.Degraded(err)
-		}
-		return incurable(ctx, err)
+		err = watchdog.Because(watchdog.CannotTell, "cannot tell whether anybody leads: %w", err)
 	}
-	seen := l.note(now, leading && now.holder != l.lock.Identity())
+	l.mu.Lock()
+	if err != nil {
+		err = l.seen.judgeSilence(err, refused, l.margin())
+	} else {
+		l.seen.note(now, leading && now.holder != l.lock.Identity())
+		err = l.judge(l.seen, leading)
+	}
+	if l.seen.failure = err; health.IsDegraded(err) {
+		l.seen.failure = nil
+	}
+	l.mu.Unlock()
+	return watchdog.ForProbe(ctx, err)
+}
 
+func (l *Lease) margin() time.Duration { return cmp.Or(l.cfg.Margin, 30*time.Second) }
+
+func (l *Lease) judge(seen sightings, leading bool) error {
 	state := fmt.Sprintf("the lease %s has no holder", l.lock.Describe())
 	if seen.holder != "" {
 		state = fmt.Sprintf("the lease %s is held by %q", l.lock.Describe(), seen.holder)
@@ -105,27 +125,21 @@ func (l *Lease) Check(ctx context.Context) error {
 	overdue := time.Since(seen.since) - seen.duration
 	switch {
 	case !seen.deposed.IsZero():
-		return warnUntil(time.Since(seen.deposed) > l.cfg.Margin, because("lease is lost", "this replica still leads, but %s", state))
+		return watchdog.WarnUntil(time.Since(seen.deposed) > l.margin(), watchdog.Because("lease is lost", "this replica still leads, but %s", state))
 	case seen.holder != "" && overdue <= 0:
 		return nil
 	case leading:
-		return warnUntil(overdue > l.cfg.Margin, because("lease is lost", "this replica still leads, but has let the lease %s run out", l.lock.Describe()))
+		return watchdog.WarnUntil(overdue > l.margin(), watchdog.Because("lease is lost", "this replica still leads, but has let the lease %s run out", l.lock.Describe()))
 	case seen.holder != "":
 		state += ", which has let it run out"
 	}
-	return incurable(ctx, warnUntil(overdue > l.cfg.Margin || !seen.everHeld,
-		because("nobody leads", "nobody leads: %s; if this lasts, see that the replicas may create and update it", state)))
-}
-
-func warnUntil(late bool, err error) error {
-	if late {
-		return err
-	}
-	return health.Degraded(err)
+	// A standby may look only once in 2.2 retry periods, and a long lease has long ones.
+	late := overdue > cmp.Or(l.cfg.Margin, max(l.margin(), 2*seen.lasts)) || seen.lasts == 0
+	return watchdog.Incurable{Err: watchdog.WarnUntil(late, watchdog.Because("nobody leads", "nobody leads: %s; if this lasts, see that the replicas may create and update it", state))}
 }
 
 func (l *Lease) read(ctx context.Context) (term, error) {
-	ctx, cancel := impatient(ctx)
+	ctx, cancel := watchdog.Impatient(ctx)
 	defer cancel()
 	// Not lock.Get, which would change the version that the election updates.
 	lease, err := l.lock.Client.Leases(l.lock.LeaseMeta.Namespace).Get(ctx, l.lock.LeaseMeta.Name, metav1.GetOptions{})
@@ -141,25 +155,36 @@ func (l *Lease) read(ctx context.Context) (term, error) {
 	return term{record.HolderIdentity, record.RenewTime.UnixMicro(), time.Duration(record.LeaseDurationSeconds) * time.Second}, nil
 }
 
-func (l *Lease) note(now term, deposed bool) sightings {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	s := &l.seen
-	if s.term != now || s.since.IsZero() {
-		s.term, s.since = now, time.Now()
+func (s *sightings) note(now term, deposed bool) {
+	if gap := time.Since(s.read); s.unread && !s.read.IsZero() {
+		s.since = s.since.Add(gap)
+		if !s.deposed.IsZero() {
+			s.deposed = s.deposed.Add(gap)
+		}
 	}
-	s.everHeld = s.everHeld || now.holder != ""
+	s.read, s.unread, s.refused = time.Now(), false, time.Time{}
+	if s.term != now || s.since.IsZero() {
+		s.term, s.since = now, s.read
+	}
+	if now.holder != "" {
+		s.lasts = max(now.duration, time.Second)
+	}
 	if !deposed {
 		s.deposed = time.Time{}
 	} else if s.deposed.IsZero() {
-		s.deposed = time.Now()
+		s.deposed = s.read
 	}
-	return *s
 }
 
-func (l *Lease) noteSilence() (everHeld bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.seen = sightings{everHeld: l.seen.everHeld}
-	return l.seen.everHeld
+func (s *sightings) judgeSilence(err error, refused bool, margin time.Duration) error {
+	if s.unread = true; refused && s.refused.IsZero() {
+		s.refused = time.Now()
+	}
+	switch {
+	case s.failure != nil && (!refused || !errors.As(s.failure, new(watchdog.Incurable))):
+		return s.failure
+	case s.lasts == 0 || s.failure != nil || refused && time.Since(s.refused) > margin:
+		return watchdog.Incurable{Err: err}
+	}
+	return health.Degraded(err)
 }

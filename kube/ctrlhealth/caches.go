@@ -1,6 +1,7 @@
 package ctrlhealth
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,12 +12,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/health/health"
-	"github.com/health/health/kube"
+	"github.com/health/health/kube/internal/watchdog"
 )
 
 // caches are the manager's informers, which it makes as it goes.
@@ -30,9 +30,8 @@ type caches struct {
 
 type informer struct {
 	cache.SharedIndexInformer
-	kind    string
-	checker *kube.Cache
-	refused atomic.Bool // the last watch was not allowed, or its resource is gone
+	kind string
+	dog  *watchdog.Watchdog
 }
 
 type newInformerFunc = func(cache.ListerWatcher, runtime.Object, time.Duration, cache.Indexers) cache.SharedIndexInformer
@@ -44,11 +43,10 @@ func (c *caches) recording(create newInformerFunc) newInformerFunc {
 		create = cache.NewSharedIndexInformer
 	}
 	return func(lw cache.ListerWatcher, object runtime.Object, resync time.Duration, indexers cache.Indexers) cache.SharedIndexInformer {
-		inner := create(lw, object, resync, indexers)
-		i := &informer{
-			SharedIndexInformer: inner, kind: kindOf(object),
-			checker: kube.NewCache(inner, watchFunc(lw), kube.CacheConfig{MaxLag: c.maxLag}),
-		}
+		source := &watchdog.Source{Inner: lw}
+		inner := create(source, object, resync, indexers)
+		source.Version = inner.LastSyncResourceVersion
+		i := &informer{inner, kindOf(object), &watchdog.Watchdog{Informer: inner, Open: watchFunc(source.Unnoted), MaxLag: c.maxLag, Own: source}}
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.all = append(c.all, i)
@@ -85,41 +83,92 @@ func (c *caches) forget(i *informer) {
 	c.all = slices.DeleteFunc(c.all, func(other *informer) bool { return other == i })
 }
 
+// An attempt asks about two informers at most, takes a second, and is followed by a second's
+// pause. So an operator with hundreds adds no more than 60 watches a minute.
+const askedAtOnce = 2
+
 // current is the check for Liveness.
 func (c *caches) current(ctx context.Context) error {
-	return checkAll(ctx, slices.DeleteFunc(c.active(), func(i *informer) bool { return !i.HasSynced() }))
+	type turn struct {
+		*informer
+		due time.Time
+	}
+	var turns []turn
+	synced := slices.DeleteFunc(c.active(), func(i *informer) bool { return !i.HasSynced() })
+	for _, i := range synced {
+		if due := i.dog.Due(); time.Now().After(due) {
+			turns = append(turns, turn{i, due})
+		}
+	}
+	slices.SortFunc(turns, func(a, b turn) int { return a.due.Compare(b.due) })
+	var crashes [askedAtOnce]error
+	var wg sync.WaitGroup
+	for n, t := range turns[:min(len(turns), askedAtOnce)] {
+		wg.Go(func() {
+			defer recoverInto(&crashes[n])
+			crashes[n] = t.dog.Ask(ctx)
+		})
+	}
+	if len(turns) > askedAtOnce { // a question that is refused takes no time
+		wg.Go(func() { time.Sleep(time.Second) })
+	}
+	wg.Wait()
+	return cmp.Or(errors.Join(crashes[:]...), verdictOf(synced, func(err error) error { return watchdog.ForProbe(ctx, err) }))
 }
 
-// usable is the check for Readiness. It asks the server only about an informer
-// that is known to be in trouble.
-func (c *caches) usable(ctx context.Context) error {
-	err := checkAll(ctx, slices.DeleteFunc(c.active(), func(i *informer) bool { return i.HasSynced() && !i.refused.Load() }))
+// usable is the check of what no restart can cure. It asks nobody.
+func (c *caches) usable(context.Context) error {
+	err := verdictOf(c.active(), func(err error) error {
+		if errors.As(err, new(watchdog.Incurable)) {
+			return err
+		}
+		return nil
+	})
 	if (err == nil || health.IsDegraded(err)) && !c.running.Load() {
 		return health.WithReason(errors.New("the manager is starting or stopping"), "starting or stopping")
 	}
 	return err
 }
 
-func checkAll(ctx context.Context, informers []*informer) error {
-	errs := make([]error, len(informers))
-	var wg sync.WaitGroup
-	for n, i := range informers {
-		wg.Go(func() {
-			defer recoverInto(&errs[n])
-			err := i.checker.Check(ctx)
-			i.refused.Store(apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || apierrors.IsNotFound(err))
-			if err != nil && !i.IsStopped() {
-				errs[n] = fmt.Errorf("%s: %w", i.kind, err)
+// excusing excuses stuck work while an informer has not synced: a cached read waits for that.
+func (c *caches) excusing(work health.Checker) health.CheckerFunc {
+	return func(ctx context.Context) error {
+		err := work.Check(ctx)
+		for _, i := range c.active() {
+			if err != nil && !i.HasSynced() {
+				return health.Excused(fmt.Errorf("%w; it may be waiting for the cache of %s, which has not synced", err, i.kind))
 			}
-		})
-	}
-	wg.Wait()
-	// Failures are not buried among warnings.
-	failures := slices.DeleteFunc(slices.Clone(errs), health.IsDegraded)
-	if err := errors.Join(failures...); err != nil {
+		}
 		return err
 	}
-	return errors.Join(errs...)
+}
+
+// verdictOf names a few informers that fail, or else a few that warn.
+func verdictOf(informers []*informer, filter func(error) error) error {
+	const few = 5
+	var failures, excused, warnings []error
+	for _, i := range informers {
+		err := filter(i.dog.Verdict())
+		if err == nil || i.IsStopped() {
+			continue
+		}
+		switch err = fmt.Errorf("%s: %w", i.kind, err); {
+		case health.IsExcused(err):
+			excused = append(excused, err)
+		case health.IsDegraded(err):
+			warnings = append(warnings, err)
+		default:
+			failures = append(failures, err)
+		}
+	}
+	for _, errs := range [][]error{failures, excused, warnings} {
+		if len(errs) > few {
+			return fmt.Errorf("%d informers, such as: %w", len(errs), errors.Join(errs[:few]...))
+		} else if len(errs) > 0 {
+			return errors.Join(errs...)
+		}
+	}
+	return nil
 }
 
 // recoverInto makes an error of a panic on a goroutine of ours, which the registry

@@ -30,6 +30,9 @@ func leaderChecks(restConfig *rest.Config, opts manager.Options, margin time.Dur
 	} else if !isLease {
 		return nil, nil
 	}
+	if opts.RetryPeriod != nil { // a standby may take 2.2 of these to see the last renewal, and again to see it run out
+		margin = cmp.Or(margin, max(30*time.Second, 5**opts.RetryPeriod))
+	}
 	return []health.Check{{Name: "leader", Checker: kube.NewLease(lock, kube.LeaseConfig{Margin: margin})}}, nil
 }
 

@@ -5,10 +5,11 @@
 //	manager    Liveness   the manager has not ended, unless it was told to
 //	reconcile  Liveness   no reconcile is stuck
 //	watches    Liveness   no informer's watch has stalled
-//	caches     Readiness  every informer has synced, and is allowed to watch
+//	caches     Readiness  every informer has synced, and can get its objects
 //	leader     Readiness  somebody leads; only with leader election on a Lease
 //
-// They take no permission beyond those that the manager needs itself.
+// In a manager that serves webhooks, the last two hold nothing back: they fail only at their
+// own URLs, and in the metrics. The checks take no permission beyond those that the manager needs itself.
 package ctrlhealth
 
 import (
@@ -17,6 +18,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -25,7 +28,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
+
 	"github.com/health/health"
+	"github.com/health/health/kube/internal/watchdog"
 )
 
 // Config holds the limits of a [Manager]. The zero value works.
@@ -38,7 +44,8 @@ type Config struct {
 	// Zero means 3m.
 	MaxLag time.Duration
 
-	// LeaseMargin is how long the lease may be without a leader. Zero means 30s.
+	// LeaseMargin is how long the lease may be without a leader. Zero means 30s, or
+	// more for an election that is slow.
 	LeaseMargin time.Duration
 }
 
@@ -47,7 +54,9 @@ type Manager struct {
 	manager.Manager
 
 	reg        *health.Registry
-	probes     probeServer
+	probes     *probeServer
+	readiness  []health.Check // ours
+	webhooks   sync.Once
 	caches     *caches
 	life, work *health.Heartbeat
 	started    atomic.Bool
@@ -63,10 +72,9 @@ func NewManager(reg *health.Registry, restConfig *rest.Config, opts manager.Opti
 	if reg == nil {
 		return nil, errors.New("ctrlhealth: NewManager needs a registry")
 	}
-	for _, limit := range []time.Duration{cfg.MaxReconcile, cfg.MaxLag, cfg.LeaseMargin} {
-		if limit < 0 || limit > time.Nanosecond && limit < time.Millisecond {
-			return nil, fmt.Errorf("ctrlhealth: no limit may be negative or under a millisecond; write one as 30 * time.Second: %+v", cfg)
-		}
+	err := errors.Join(watchdog.ValidDuration("MaxReconcile", cfg.MaxReconcile), watchdog.ValidDuration("MaxLag", cfg.MaxLag), watchdog.ValidDuration("LeaseMargin", cfg.LeaseMargin))
+	if err != nil {
+		return nil, fmt.Errorf("ctrlhealth: %w", err)
 	}
 	limit := cmp.Or(cfg.MaxReconcile, 5*time.Minute)
 	m := &Manager{
@@ -78,7 +86,6 @@ func NewManager(reg *health.Registry, restConfig *rest.Config, opts manager.Opti
 
 	opts.HealthProbeBindAddress = "0" // the manager's own server would end with it
 	opts.Cache.NewInformer = m.caches.recording(opts.Cache.NewInformer)
-	var err error
 	if m.Manager, err = manager.New(restConfig, opts); err != nil {
 		return nil, err
 	}
@@ -89,11 +96,11 @@ func NewManager(reg *health.Registry, restConfig *rest.Config, opts manager.Opti
 	if err := m.Add(sentinel{m}); err != nil {
 		return nil, err
 	}
-	if err := reg.Register(append(leader,
+	m.readiness = slices.Concat(leader, []health.Check{{Name: "caches", Checker: health.CheckerFunc(m.caches.usable), Interval: time.Second}})
+	if err := reg.Register(append(slices.Clone(m.readiness),
 		health.Check{Name: "manager", Checker: m.life, Probes: health.Liveness},
-		health.Check{Name: "reconcile", Checker: m.work, Probes: health.Liveness},
-		health.Check{Name: "watches", Checker: health.CheckerFunc(m.caches.current), Probes: health.Liveness, Interval: 15 * time.Second},
-		health.Check{Name: "caches", Checker: health.CheckerFunc(m.caches.usable), Interval: time.Second},
+		health.Check{Name: "reconcile", Checker: m.caches.excusing(m.work), Probes: health.Liveness},
+		health.Check{Name: "watches", Checker: health.CheckerFunc(m.caches.current), Probes: health.Liveness, Interval: time.Second, RetryInterval: time.Second},
 	)...); err != nil {
 		return nil, err
 	}
@@ -125,21 +132,49 @@ func (m *Manager) Start(ctx context.Context) error {
 	return err
 }
 
-// AddHealthzCheck registers check on Liveness, as "healthz.NAME".
+// GetWebhookServer returns the manager's. From then on readiness decides whether webhooks get
+// traffic, and they need no leader and no cache. A cache may even need them.
+func (m *Manager) GetWebhookServer() webhook.Server {
+	m.servesWebhooks()
+	return m.Manager.GetWebhookServer()
+}
+
+// Add adds a runnable to the manager. A webhook server has the effect of GetWebhookServer.
+func (m *Manager) Add(r manager.Runnable) error {
+	if _, is := r.(webhook.Server); is {
+		m.servesWebhooks()
+	}
+	return m.Manager.Add(r)
+}
+
+func (m *Manager) servesWebhooks() {
+	m.webhooks.Do(func() {
+		for _, check := range m.readiness {
+			if check.GroupOnly = true; m.reg.Unregister(check.Name) {
+				_ = m.reg.Register(check) // it was accepted before, so this fails only after Close
+			}
+		}
+	})
+}
+
+// AddHealthzCheck registers check on Liveness, as "healthz.NAME". The manager's own paths
+// know it by its plain name too.
 func (m *Manager) AddHealthzCheck(name string, check healthz.Checker) error {
-	return m.register("healthz."+name, health.Liveness, check)
+	return m.register(&m.probes.live, name, check)
 }
 
-// AddReadyzCheck registers check on Readiness, as "readyz.NAME".
+// AddReadyzCheck is like AddHealthzCheck, for Readiness and "readyz.NAME".
 func (m *Manager) AddReadyzCheck(name string, check healthz.Checker) error {
-	return m.register("readyz."+name, health.Readiness, check)
+	return m.register(&m.probes.ready, name, check)
 }
 
-func (m *Manager) register(name string, probe health.Probe, check healthz.Checker) error {
+func (m *Manager) register(at *endpoint, name string, check healthz.Checker) error {
 	if check == nil {
 		return fmt.Errorf("ctrlhealth: the check %q is nil", name)
 	}
-	return m.reg.Register(health.Check{Name: name, Probes: probe, Checker: health.CheckerFunc(func(ctx context.Context) error {
+	name = at.checkName(name)
+	m.reg.Unregister(name) // as with the plain manager, the last of a name wins
+	return m.reg.Register(health.Check{Name: name, Probes: at.probe, Checker: health.CheckerFunc(func(ctx context.Context) error {
 		req, err := http.NewRequestWithContext(ctx, http.MethodGet, "/", http.NoBody)
 		if err != nil {
 			return err
@@ -168,7 +203,13 @@ func (s sentinel) Start(ctx context.Context) error {
 
 // Track wraps a reconciler, so that a call that outlasts MaxReconcile fails
 // liveness. The error gives name, which is the controller's, and the request.
-func Track[Request comparable](m *Manager, name string, r reconcile.TypedReconciler[Request]) reconcile.TypedReconciler[Request] {
+// With a manager that is not from NewManager, as in a test, it logs that, and returns r.
+func Track[Request comparable](mgr manager.Manager, name string, r reconcile.TypedReconciler[Request]) reconcile.TypedReconciler[Request] {
+	m, ours := mgr.(*Manager)
+	if !ours {
+		mgr.GetLogger().Info("ctrlhealth: the manager is not from ctrlhealth.NewManager, so a stuck reconcile will not be noticed", "controller", name)
+		return r
+	}
 	return reconcile.TypedFunc[Request](func(ctx context.Context, req Request) (reconcile.Result, error) {
 		defer m.work.TrackNamed(fmt.Sprintf("%s %v", name, req))()
 		return r.Reconcile(ctx, req)

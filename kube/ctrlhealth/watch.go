@@ -6,7 +6,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/health/health/kube"
 )
@@ -14,16 +13,10 @@ import (
 // watchFunc returns a way to open an informer's watch that gives up when told to.
 // Before client-go v0.33, a Watcher takes no context; one call at most is then
 // left waiting for a silent server.
-func watchFunc(lw cache.Watcher) kube.WatchFunc {
+func watchFunc(open kube.WatchFunc) kube.WatchFunc {
 	type opened struct {
 		watch.Interface
 		err error
-	}
-	open := func(_ context.Context, opts metav1.ListOptions) (watch.Interface, error) { return lw.Watch(opts) }
-	if modern, ok := lw.(interface {
-		WatchWithContext(context.Context, metav1.ListOptions) (watch.Interface, error)
-	}); ok {
-		open = modern.WatchWithContext
 	}
 	turn := make(chan struct{}, 1)
 	return func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {

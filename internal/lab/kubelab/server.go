@@ -113,6 +113,12 @@ func (s *Server) Kill(t testing.TB) {
 	require.ErrorAs(t, s.process.Wait(), &exit)
 }
 
+// ReplaceEtcd gives a killed server a new, empty etcd.
+func (s *Server) ReplaceEtcd(t testing.TB) {
+	t.Helper()
+	s.command[1] = "--etcd-servers=http://" + lab.Etcd(s.owner, "3.7.4")
+}
+
 // Restart starts a killed server, and waits until it is ready. It has the same
 // address, data and users, and lasts as long as the test that called Start.
 func (s *Server) Restart(t testing.TB) {

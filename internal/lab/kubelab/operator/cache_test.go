@@ -135,6 +135,7 @@ var cacheScenes = map[string]func(scene){
 
 		revoke := s.server.Grant(s, cfg, s.ns, rules(s.T, "cache")...)
 		r.await("configmaps", health.Pass, "")
+		r = s.watching(s.cache(s.Context(), cfg, limit))
 		revoke()
 		r.await("configmaps", health.Warn, "the API server refuses the watch")
 		r.stays(true, true)

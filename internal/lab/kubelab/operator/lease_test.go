@@ -118,7 +118,20 @@ var leaseScenes = map[string]func(scene){
 		r.stays(true, true)
 		require.NoError(s, proxy.Heal())
 		r.await("lease", health.Fail, `this replica still leads, but the lease `+s.ns+`/operator is held by "b"`)
-		require.False(s, r.IsLive())
+		proxy.Refuse()
+		r.stays(false, false)
+	},
+
+	"a refusal for a moment takes nobody out": func(s scene) {
+		s.hold("b", 3600)
+		cfg, r := s.user(), s.replica()
+		revoke := s.server.Grant(s, cfg, s.ns, rules(s.T, "election")...)
+		require.NoError(s, r.Register(health.Check{Name: "leader", Checker: kube.NewLease(s.lock(cfg, "a"), kube.LeaseConfig{})}))
+		r.Start()
+		r.await("leader", health.Pass, "")
+		revoke()
+		r.await("leader", health.Warn, "forbidden")
+		r.stays(true, true)
 	},
 
 	"a leader runs on without renewing": func(s scene) {
@@ -132,6 +145,6 @@ var leaseScenes = map[string]func(scene){
 		var revoke func()
 		grant := func() { revoke = s.server.Grant(s, cfg, s.ns, rules(s.T, "election")...) }
 		grant()
-		healthtest.Conform(s, healthtest.Subject{Checker: kube.NewLease(s.lock(cfg, "a"), kube.LeaseConfig{}), Break: func() { revoke() }, Heal: grant})
+		healthtest.Conform(s, healthtest.Subject{Checker: kube.NewLease(s.lock(cfg, "a"), kube.LeaseConfig{Margin: limit}), Break: func() { revoke() }, Heal: grant})
 	},
 }

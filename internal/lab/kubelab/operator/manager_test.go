@@ -220,6 +220,8 @@ var managerScenes = map[string]func(scene){
 		lab.Await(s, "ready", lab.Answers(o.url+"/ready", 200))
 	},
 
+	"many informers are asked about in turn": manyInformers,
+
 	"a removed informer is no fault": func(s scene) {
 		o := s.operator(s.user("cache", "election"), s.options(), short)
 		o.works()
@@ -237,7 +239,7 @@ func outages(s scene) {
 	standby.answers(200, 200)
 	opts := s.options()
 	opts.LeaderElection = false
-	o := s.operator(s.user("cache"), opts, ctrlhealth.Config{})
+	o := s.operator(s.user("cache"), opts, ctrlhealth.Config{MaxLag: 3 * limit})
 	o.works()
 
 	for _, outage := range []struct{ begin, end func() }{

@@ -38,7 +38,16 @@ func TestAgainstARealServer(t *testing.T) {
 		}
 	}
 	wg.Wait()
+	for name, fault := range shopFaults {
+		for manager, ours := range map[string]bool{"plain": false, "ours": true} {
+			wg.Go(func() {
+				t.Run(name+", "+manager, func(t *testing.T) { fault(scene{t, server, server.Namespace(t)}.deploy(ours)) })
+			})
+		}
+	}
+	wg.Wait()
 	t.Run("the server is frozen, killed and restarted", func(t *testing.T) { outages(scene{t, server, server.Namespace(t)}) })
+	t.Run("etcd is restored", func(t *testing.T) { restore(scene{t, server, server.Namespace(t)}) })
 }
 
 // A scene is a test with a namespace of its own.

@@ -1,0 +1,90 @@
+package watchdog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/health/health"
+)
+
+// CannotTell is the reason of a warning that the API server gave no usable answer.
+const CannotTell = "cannot tell"
+
+// Because returns an error with a reason.
+func Because(reason, format string, args ...any) error { // any: for Errorf
+	return health.WithReason(fmt.Errorf(format, args...), reason)
+}
+
+// WarnUntil makes err a warning, unless it is late.
+func WarnUntil(late bool, err error) error {
+	if late {
+		return err
+	}
+	return health.Degraded(err)
+}
+
+// Incurable is a fault that no restart can cure.
+type Incurable struct{ Err error }
+
+func (e Incurable) Error() string { return e.Err.Error() }
+func (e Incurable) Unwrap() error { return e.Err }
+
+// ForProbe excuses an incurable failure where it would bring a restart about.
+func ForProbe(ctx context.Context, err error) error {
+	reg, check := health.FromContext(ctx)
+	kills := reg != nil && check.Probes&health.Liveness != 0 && (check.Probes&health.Startup == 0 || reg.IsStarted())
+	if kills && errors.As(err, new(Incurable)) && !health.IsDegraded(err) {
+		return health.Excused(err)
+	}
+	return err
+}
+
+// Impatient returns a context that ends well before the attempt does. A silent
+// API server is only a warning, but an attempt that times out is a failure.
+func Impatient(ctx context.Context) (context.Context, context.CancelFunc) {
+	left := 3 * time.Second
+	if deadline, ok := ctx.Deadline(); ok {
+		left = time.Until(deadline)
+	}
+	return context.WithTimeout(ctx, left-left/6)
+}
+
+// IsRefusal tells an answer that takes a person to change from an outage. A server that has
+// just started gives such answers too, so one alone proves nothing.
+func IsRefusal(err error) bool {
+	return apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || apierrors.IsNotFound(err) || apierrors.IsBadRequest(err)
+}
+
+func isForgotten(err error) bool { return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) }
+
+func isUnreachable(err error) bool {
+	return errors.As(err, new(net.Error)) || errors.Is(err, context.Canceled)
+}
+
+// obstacle describes an answer that keeps an informer from its objects.
+func obstacle(err error) error {
+	switch {
+	case IsRefusal(err):
+		return Because("refused", "the API server refuses the watch: %w", err)
+	case strings.Contains(err.Error(), "conversion webhook"):
+		return Because("conversion fails", "the API server cannot convert the objects: %w", err)
+	case apierrors.HasStatusCause(err, "ClientWatchDecoding") || !errors.As(err, new(apierrors.APIStatus)):
+		return Because("cannot decode", "an object cannot be decoded: %w", err)
+	}
+	return Because("cannot list or watch", "the API server does not serve the objects: %w", err)
+}
+
+// ValidDuration refuses one that is negative, or so short that its unit was forgotten.
+// time.Nanosecond stands for no wait, since zero is the default.
+func ValidDuration(field string, d time.Duration) error {
+	if d < 0 || d > time.Nanosecond && d < time.Millisecond {
+		return fmt.Errorf("%s must not be negative or under a millisecond, but is %v; write it as 30 * time.Second", field, d)
+	}
+	return nil
+}
