@@ -31,6 +31,14 @@ func environment(env map[string]string) map[string]string {
 	return env
 }
 
+// Variable is for an add-on that has a variable of its own under the registry's prefix. It
+// returns the full name, and the present value without the white space or quotes round it.
+// Call it before Start, so that the variable is not reported as a stray.
+func (r *Registry) Variable(suffix string) (name, value string) {
+	r.locked(func(counted.Moment) { name, value = r.claims.Declare(r.env.Load(), suffix) })
+	return name, value
+}
+
 // mode returns the one in force.
 func (e *entry) mode() Mode { return Mode(e.life.Mode) }
 

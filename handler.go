@@ -75,6 +75,9 @@ func (h *handler) serve(w http.ResponseWriter, req *http.Request, check string) 
 	if !q.read(w, req) {
 		return
 	}
+	if !h.reg.verdict().has(hasBegun) {
+		h.reg.hintAtStart()
+	}
 	if check == "" && !q.json && !q.verbose && h.passes() {
 		respond(w, req, http.StatusOK, textType, okBody)
 		return

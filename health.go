@@ -66,6 +66,7 @@ type Registry struct {
 	claims     vars.Claims
 	registered uint64 // checks so far
 	phase      phase
+	hints      hints
 	clock      counted.Clock
 	schedule   schedule
 	holding    tally
@@ -122,9 +123,14 @@ func (r *Registry) locked(do func(now counted.Moment)) {
 // Close it returns [ErrClosed].
 func (r *Registry) Register(checks ...Check) error {
 	for {
-		if overtaken, err := r.register(checks, r.env.Load()); !overtaken {
-			return err
+		overtaken, err := r.register(checks, r.env.Load())
+		if overtaken {
+			continue
 		}
+		if err != nil && !r.IsClosed() { // a service that drops the error would be ready without its checks
+			r.log.Add(slog.LevelError, "health checks are not registered: they or their variables cannot be applied", err)
+		}
+		return err
 	}
 }
 
@@ -166,7 +172,7 @@ func (r *Registry) register(checks []Check, env *vars.Set) (overtaken bool, err 
 		return overtaken, err
 	}
 
-	all := multierror.Append(nil, env.Err)
+	all := multierror.Append(&multierror.Error{ErrorFormat: oneLine}, env.Err)
 	for i, errs := range problems {
 		for _, err := range errs {
 			all.Errors = append(all.Errors, fmt.Errorf("check %s: %w", safetext.Quote(checks[i].Name), err))

@@ -2,6 +2,7 @@ package health
 
 import (
 	"errors"
+	"log/slog"
 
 	"github.com/health/health/internal/counted"
 	"github.com/health/health/internal/journal"
@@ -70,4 +71,35 @@ func (r *Registry) shorten(t *Transition, err error, start string) {
 	got := outcome.Of(err)
 	short := outcome.As(WithReason(errors.New(start), got.Reason), got.Outcome)
 	r.locked(func(counted.Moment) { t.Err = short })
+}
+
+// hints are said once, about mistakes that would otherwise get no word.
+type hints struct {
+	start, wait bool
+	wasReady    bool // for a WaitReady
+}
+
+func (r *Registry) hintAtStart() {
+	r.locked(func(counted.Moment) {
+		if !r.hints.start && !r.phase.begun && !r.phase.closed {
+			r.hints.start = true
+			r.log.Add(slog.LevelWarn, "health probe before Start: the service is unready, and no check runs, until Registry.Start is called", nil)
+		}
+	})
+}
+
+// noteWaitLocked looks for a loop that beats only while the registry is ready.
+func (r *Registry) noteWaitLocked(ready bool) {
+	r.hints.wasReady = r.hints.wasReady || ready
+	if ready || !r.hints.wasReady || r.hints.wait || r.phase.leaving() {
+		return
+	}
+	r.hints.wait = true
+	for _, e := range r.checks {
+		for h := range e.heartbeats {
+			if e.Probes&Liveness != 0 && h.last.Load() != onStandby {
+				r.log.Add(slog.LevelWarn, "health: if the loop that waits in WaitReady beats this heartbeat, an outage will restart the process: call Standby first, or use service.Loop", nil, "check", e.Name)
+			}
+		}
+	}
 }

@@ -204,7 +204,21 @@ func callOf(ctx context.Context) *call {
 // there is one, and returns when the verdicts show the results. A failing check
 // is no error: it returns only [ErrNotStarted], [ErrClosed] or the context's
 // error. In a pause no check is running, so it returns nil at once.
-func (r *Registry) Refresh(ctx context.Context) error {
+func (r *Registry) Refresh(ctx context.Context) error { return r.refresh(ctx, r.inOrderLocked) }
+
+// Recheck is [Registry.Refresh] for the named checks alone. It skips a name that it does not know.
+func (r *Registry) Recheck(ctx context.Context, names ...string) error {
+	return r.refresh(ctx, func() (entries []*entry) {
+		for _, name := range names {
+			if e := r.checks[name]; e != nil {
+				entries = append(entries, e)
+			}
+		}
+		return entries
+	})
+}
+
+func (r *Registry) refresh(ctx context.Context, whichLocked func() []*entry) error {
 	err := ctx.Err()
 	var entries []*entry
 	var seqs []uint64 // the attempts whose results are too old
@@ -212,7 +226,7 @@ func (r *Registry) Refresh(ctx context.Context) error {
 		if !r.phase.begun {
 			err = ErrNotStarted
 		} else if err == nil && !now.Paused {
-			entries = r.inOrderLocked()
+			entries = whichLocked()
 		}
 		for _, e := range entries {
 			seqs = append(seqs, e.life.Seq)

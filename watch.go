@@ -66,7 +66,11 @@ func (r *Registry) Changed() (changed <-chan struct{}) {
 // the context's error if there is one.
 func (r *Registry) WaitReady(ctx context.Context) error {
 	ready := false
-	gaveUp := r.await(ctx, &r.moved, func(counted.Moment) bool { ready = r.IsReady(); return ready || r.IsDraining() })
+	gaveUp := r.await(ctx, &r.moved, func(counted.Moment) bool {
+		ready = r.IsReady()
+		r.noteWaitLocked(ready)
+		return ready || r.IsDraining()
+	})
 	switch err := r.Err(Readiness); {
 	case ready || err == nil:
 		return nil

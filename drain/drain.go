@@ -132,6 +132,8 @@ func (d *Drainer) Stopping() <-chan struct{} { return d.stopping }
 // attached. It may be called only once. A handler that calls it would wait for
 // itself, so it must use another goroutine.
 //
+// If the registry is not live, the log gets the goroutines' stacks, and the result is an error.
+//
 // It takes no context, since the one at hand has usually just been cancelled by
 // the signal.
 func (d *Drainer) Shutdown(servers ...Server) error {
@@ -145,6 +147,7 @@ func (d *Drainer) Shutdown(servers ...Server) error {
 	ctx, cancel := context.WithTimeout(context.Background(), d.cfg.Timeout)
 	defer cancel()
 
+	death := d.postMortem()
 	d.reg.Drain()
 	errs := d.unattached(servers)
 	for _, err := range errs {
@@ -168,5 +171,5 @@ func (d *Drainer) Shutdown(servers ...Server) error {
 	closeRegistry := sync.OnceFunc(d.closeRegistry)
 	defer closeRegistry()
 	defer time.AfterFunc(2*d.cfg.moment(), closeRegistry).Stop()
-	return errors.Join(append(errs, d.stop(ctx, servers, len(errs) == 0), d.awaitHandlers(ctx))...)
+	return errors.Join(append(errs, death, d.stop(ctx, servers, len(errs) == 0), d.awaitHandlers(ctx))...)
 }

@@ -32,18 +32,22 @@ func Stopper(server *grpc.Server) drain.Server {
 	}
 	return drain.ServerFunc(func(ctx context.Context) error {
 		httpfirst.Wait(ctx)
-		stopped := make(chan error, 1)
-		if ctx.Err() == nil {
-			go usercode.Run(func() error { server.GracefulStop(); return nil }, func(err error) { stopped <- err })
-		}
-		select {
-		case err := <-stopped:
-			return err
-		case <-ctx.Done():
-			go server.Stop()
-			return ctx.Err()
-		}
+		return stop(ctx, server)
 	})
+}
+
+func stop(ctx context.Context, server *grpc.Server) error {
+	stopped := make(chan error, 1)
+	if ctx.Err() == nil {
+		go usercode.Run(func() error { server.GracefulStop(); return nil }, func(err error) { stopped <- err })
+	}
+	select {
+	case err := <-stopped:
+		return err
+	case <-ctx.Done():
+		go server.Stop()
+		return ctx.Err()
+	}
 }
 
 // DrainOption lets a drainer see a gRPC server's traffic. The first call on each

@@ -11,6 +11,7 @@ import (
 
 	"github.com/health/health"
 	"github.com/health/health/internal/httpcall"
+	"github.com/health/health/internal/logqueue"
 	"github.com/health/health/internal/safetext"
 	"github.com/health/health/internal/validate"
 )
@@ -27,6 +28,8 @@ type Fleet struct {
 	directory directory
 	viewer    viewer
 	known     atomic.Pointer[knownState]
+	hint      sync.Once
+	log       logqueue.Queue
 
 	mu      sync.Mutex
 	guards  []*guard // those in the reply
@@ -52,6 +55,7 @@ func NewFleet(reg *health.Registry, cfg Config) (*Fleet, error) {
 		return nil, err
 	}
 	f := &Fleet{cfg: cfg, id: rand.Text(), client: httpcall.New(cfg.Client, nil), reg: reg, directory: directory{peers: cfg.Peers}}
+	f.log.Logger = reg.Logger()
 	f.roster = newRoster(&f.directory)
 	return f, nil
 }

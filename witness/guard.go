@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/health/health"
@@ -90,6 +91,11 @@ func (f *Fleet) verdict(ctx context.Context, o *outage, failure error) error {
 		return failure
 	case found.kind.leaves():
 		return fmt.Errorf("%w: %s: %w", ErrCutOff, found.why, failure)
+	}
+	if found.kind == shared && o.stake != compared {
+		f.hint.Do(func() {
+			f.log.Add(slog.LevelInfo, "health witness: the replica stays ready in a shared outage, so a consumer must pause by Result.Up, as service.Loop does", nil)
+		})
 	}
 	whose := map[kind]error{nothing: errNoEvidence, shared: ErrSharedOutage, needed: errNeeded}[found.kind]
 	return health.Excused(fmt.Errorf("%w: %s: %w", whose, found.why, failure))

@@ -7,12 +7,34 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"strings"
+	"time"
 
+	"github.com/health/health"
+	"github.com/health/health/drain"
 	"github.com/health/health/internal/lab"
+	"github.com/health/health/service"
 )
 
 // settingsVariable makes this program a replica.
 const settingsVariable = "MESH_REPLICA"
+
+// These are short so that the demo is. In production, leave them all out.
+const (
+	grace    = 4 * time.Second
+	ttl      = 6 * time.Second
+	interval = 250 * time.Millisecond
+	timeout  = time.Second
+	delay    = time.Second
+)
+
+func hurried(s settings) service.Config {
+	env := map[string]string{"HEALTH_PEERS": strings.Join(s.Peers, ",")}
+	for _, check := range []string{"HEALTH_RECORD", "HEALTH_ROUTES"} {
+		env[check+"_INTERVAL"], env[check+"_TIMEOUT"] = interval.String(), timeout.String()
+	}
+	return service.Config{Name: "mesh", Health: health.Config{Env: env}, Grace: grace, Drain: drain.Config{Delay: delay, Quiet: delay / 4}}
+}
 
 // beReplica does not return if this process is to be one. It drains when its input
 // ends, which works on every system, and also when the demo dies.
@@ -23,7 +45,7 @@ func beReplica() {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	go func() { _, _ = io.Copy(io.Discard, os.Stdin); stop() }()
-	if err := serve(ctx, s); err != nil {
+	if err := serve(ctx, hurried(s), s); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}

@@ -53,10 +53,10 @@ func newStage(ctx context.Context, out io.Writer, endpoints []string, cluster *l
 		r.settings.GRPC, errs[1] = lab.FreeAddr()
 		r.settings.HTTP, errs[2] = lab.FreeAddr()
 		s.err = errors.Join(s.err, errors.Join(errs[:]...))
-		witnesses = append(witnesses, "http://"+r.settings.HTTP+"/witness")
+		witnesses = append(witnesses, r.settings.HTTP)
 	}
 	for _, r := range s.replicas() {
-		r.settings.Etcd, r.settings.Prefix, r.settings.Witnesses = r.link.Addrs(), s.prefix, witnesses
+		r.settings.Etcd, r.settings.Prefix, r.settings.Peers = r.link.Addrs(), s.prefix, witnesses
 		s.do(r.start)
 	}
 	calls, stop := context.WithCancel(ctx)

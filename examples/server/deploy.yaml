@@ -1,4 +1,4 @@
-# The numbers here and in serve.go depend on one another; a test checks them.
+# The numbers here agree with the defaults of package service; a test checks them.
 #
 # Shutdown
 #   Kubernetes takes a terminating pod out of its endpoints without waiting for
@@ -9,11 +9,11 @@
 #   No preStop sleep is needed: the delay is that sleep.
 #
 # Losing etcd
-#   Without -peers, the check tolerates 30s,
+#   Without peers, the check tolerates 30s,
 #   and fails within 5s + 30s + 2 x 3s = 41s.
 #   The kubelet adds up to 2 failures x 2s + 1s timeout = 5s,
 #   so traffic stops 30s to 46s into an outage.
-#   With -peers, the grace begins once they have shown that the fault is this
+#   With peers, the grace begins once they have shown that the fault is this
 #   pod's own, which takes 5s to 20s more. If they fail too, every pod stays.
 #   Tolerance belongs in the grace, not in failureThreshold, which would delay
 #   every other reason to leave as well.
@@ -50,16 +50,17 @@ spec:
           args: # add -etcd=etcd:2379 to check etcd
             - -http=:8080
             - -grpc=:9090
-            - -peers=http://server-peers:8080/witness
-            - -vars=/etc/health/fleet,/etc/health/pod
+          terminationMessagePolicy: FallbackToLogsOnError # keeps the end of a post-mortem
           volumeMounts: # never with subPath, which is not updated
             - {name: fleet, mountPath: /etc/health/fleet, readOnly: true}
             - {name: pod, mountPath: /etc/health/pod, readOnly: true}
           env:
+            - {name: HEALTH_PEERS, value: "server-peers:8080"}
+            - {name: HEALTH_DIRS, value: "/etc/health/fleet,/etc/health/pod"}
             - name: ERROR_TOKEN
               valueFrom:
                 secretKeyRef: {name: server, key: error-token, optional: true}
-            - name: WITNESS_TOKEN
+            - name: HEALTH_PEER_TOKEN
               valueFrom:
                 secretKeyRef: {name: server, key: witness-token, optional: true}
           ports:

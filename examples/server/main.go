@@ -1,14 +1,13 @@
 // Server is a service to copy: probes, metrics, gRPC health, an application
 // route, and a shutdown that drops no request. It needs nothing else to run.
 //
-//	go run ./examples/server -http 127.0.0.1:8080 -grpc 127.0.0.1:9090 [-etcd 127.0.0.1:2379] [-vars DIR]
+//	go run ./examples/server -http 127.0.0.1:8080 -grpc 127.0.0.1:9090 [-etcd 127.0.0.1:2379]
 //
-// With -vars, "echo true > DIR/HEALTH_MAINTENANCE" takes it out of service, and
+// With HEALTH_DIRS=DIR, "echo true > DIR/HEALTH_MAINTENANCE" takes it out of service, and
 // "echo observe > DIR/HEALTH_ETCD_MODE" stops it enforcing that check.
 //
 // If ERROR_TOKEN is set, a request with "Authorization: Bearer <token>" sees the
-// checks' error text. If WITNESS_TOKEN is set, only peers that have it may ask.
-// Its timings agree with deploy.yaml and the Dockerfile.
+// checks' error text. deploy.yaml sets the variables for a fleet.
 package main
 
 import (
@@ -26,15 +25,16 @@ import (
 	"time"
 
 	"github.com/health/health/httpprobe"
+	"github.com/health/health/service"
 )
 
 type options struct {
 	httpAddr, grpcAddr string
-	etcd, vars         []string
-	peers, peerToken   string
-	trace              bool
+	etcd               []string
 	token              string
 }
+
+var config = service.Config{Name: "server"}
 
 func main() {
 	if err := run(os.Args[1:]); err != nil && !errors.Is(err, flag.ErrHelp) {
@@ -44,14 +44,11 @@ func main() {
 }
 
 func run(args []string) error {
-	opts := options{token: strings.TrimSpace(os.Getenv("ERROR_TOKEN")), peerToken: strings.TrimSpace(os.Getenv("WITNESS_TOKEN"))}
+	opts := options{token: strings.TrimSpace(os.Getenv("ERROR_TOKEN"))}
 	flags := flag.NewFlagSet("server", flag.ContinueOnError)
 	flags.StringVar(&opts.httpAddr, "http", "127.0.0.1:8080", "`host:port` for HTTP")
 	flags.StringVar(&opts.grpcAddr, "grpc", "127.0.0.1:9090", "`host:port` for gRPC")
 	etcd := flags.String("etcd", "", "etcd `endpoints` to check, separated by commas")
-	flags.StringVar(&opts.peers, "peers", "", "`URL` of /witness on a name that resolves to every replica, to ask when etcd fails")
-	vars := flags.String("vars", "", "`directories` with one file for each variable, separated by commas; a later one wins")
-	flags.BoolVar(&opts.trace, "trace", false, "log every attempt of every check")
 	healthcheck := flags.Bool("healthcheck", false, "probe the server at -http, and exit with 0 if it is ready, else 1")
 	if err := flags.Parse(args); err != nil {
 		return err
@@ -63,20 +60,11 @@ func run(args []string) error {
 		return probe(opts.httpAddr, opts.token)
 	}
 	opts.etcd = strings.Fields(strings.ReplaceAll(*etcd, ",", " "))
-	for dir := range strings.SplitSeq(*vars, ",") {
-		if dir = strings.TrimSpace(dir); dir != "" {
-			opts.vars = append(opts.vars, dir)
-		}
-	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
 	defer stop()
-	context.AfterFunc(ctx, func() {
-		stop() // a second signal ends the process at once
-		// The drain ends in time, but printing its error can block on a full pipe.
-		time.AfterFunc(drainConfig.Timeout+100*time.Millisecond, func() { os.Exit(1) })
-	})
-	return serve(ctx, opts)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	return serve(ctx, config, opts)
 }
 
 // probe returns the lines of the answer that hold the server back. Docker keeps

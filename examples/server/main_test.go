@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net"
@@ -12,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -22,14 +24,16 @@ import (
 	"gopkg.in/yaml.v3"
 
 	"github.com/health/health/drain"
+	"github.com/health/health/healthtest"
 	"github.com/health/health/internal/lab"
+	"github.com/health/health/service"
 )
 
 // The test binary doubles as the program.
 func TestMain(m *testing.M) {
 	if os.Getenv("BE_THE_SERVER") != "" {
 		if os.Getenv("DRAIN_QUICKLY") != "" {
-			drainConfig = drain.Config{Delay: 100 * time.Millisecond, Quiet: 100 * time.Millisecond, Timeout: time.Second}
+			config.Drain = drain.Config{Delay: 100 * time.Millisecond, Quiet: 100 * time.Millisecond, Timeout: time.Second}
 		}
 		main()
 		return
@@ -130,8 +134,8 @@ func TestWithPeersOnlyAFaultOfOnesOwnCounts(t *testing.T) {
 	var links []lab.Link
 	for i, addr := range addrs {
 		links = append(links, lab.LinkFor(t, cluster.Endpoints()...))
-		cmd := program("-http", addr, "-grpc", lab.Addr(t), "-etcd", links[i].Addrs()[0], "-peers", "http://"+addrs[1-i]+"/witness")
-		cmd.Env = append(cmd.Env, "WITNESS_TOKEN=shared\n", "HEALTH_WRITES_GRACE=0", "HEALTH_WRITES_INTERVAL=100ms")
+		cmd := program("-http", addr, "-grpc", lab.Addr(t), "-etcd", links[i].Addrs()[0])
+		cmd.Env = append(cmd.Env, "HEALTH_PEERS="+addrs[1-i], "HEALTH_PEER_TOKEN=shared\n")
 		lab.Run(t, cmd)
 	}
 	answer := func(path string, a, b int) func() bool {
@@ -139,24 +143,28 @@ func TestWithPeersOnlyAFaultOfOnesOwnCounts(t *testing.T) {
 			return lab.Answers("http://"+addrs[0]+path, a)() && lab.Answers("http://"+addrs[1]+path, b)()
 		}
 	}
-	lab.Await(t, "both are ready", answer("/ready/writes", 200, 200))
+	lab.Await(t, "both are ready", answer("/readyz", 200, 200))
 	links[0].Refuse()
 	lab.Await(t, "the one that is cut off leaves", answer("/readyz", 503, 200))
 	links[1].Refuse()
 	lab.Await(t, "both stay", answer("/readyz", 200, 200))
-	lab.Await(t, "neither takes writes", answer("/ready/writes", 503, 503))
 }
 
 func TestTheRunbook(t *testing.T) {
 	t.Parallel()
 	cluster, addr, fleet, pod := lab.ClusterFor(t, lab.Options{}), lab.Addr(t), t.TempDir(), t.TempDir()
 	url := "http://" + addr
-	server := lab.Run(t, program("-http", addr, "-grpc", lab.Addr(t), "-etcd", cluster.Endpoints()[0], "-vars", fleet+", "+pod, "-trace"))
+	server := func(addr string) *exec.Cmd {
+		cmd := program("-http", addr, "-grpc", lab.Addr(t), "-etcd", cluster.Endpoints()[0])
+		cmd.Env = append(cmd.Env, "HEALTH_DIRS="+fleet+", "+pod)
+		return cmd
+	}
+	lab.Run(t, server(addr))
 	healthcheck := func() string {
 		out, _ := program("-healthcheck", "-http", addr).CombinedOutput()
 		return string(out)
 	}
-	lab.Await(t, "ready for writes", lab.Answers(url+"/ready/writes", 200))
+	lab.Await(t, "ready", lab.Answers(url+"/readyz", 200))
 	cluster.Stop(0)
 	lab.Await(t, "unready", lab.Answers(url+"/readyz", 503))
 	assert.Contains(t, healthcheck(), "\n[-]etcd failed: etcd")
@@ -170,14 +178,13 @@ func TestTheRunbook(t *testing.T) {
 	})
 
 	require.NoError(t, os.WriteFile(pod+"/HEALTH_MAINTENANCE", []byte("true"), 0o600))
-	lab.Await(t, "it is out", lab.Answers(url+"/ready/writes", 503))
+	lab.Await(t, "it is out", lab.Answers(url+"/readyz", 503))
 	assert.Contains(t, healthcheck(), "\n[-]life cycle failed: registry in maintenance\n")
 	require.NoError(t, os.WriteFile(pod+"/HEALTH_MAINTENANCE", nil, 0o600))
-	lab.Await(t, "it is back", lab.Answers(url+"/ready/writes", 200))
-	assert.Contains(t, server.Output.String(), "INFO attempt check=etcd")
+	lab.Await(t, "it is back", lab.Answers(url+"/readyz", 200))
 
 	require.NoError(t, os.WriteFile(fleet+"/HEALTH_ETCD_MODE", []byte("obsrve"), 0o600))
-	crash, err := program("-http", lab.Addr(t), "-grpc", lab.Addr(t), "-etcd", cluster.Endpoints()[0], "-vars", fleet).CombinedOutput()
+	crash, err := server(lab.Addr(t)).CombinedOutput()
 	require.Error(t, err)
 	assert.Regexp(t, " health .*cannot be applied.*obsrve", string(crash), "both of the runbook's searches find it")
 }
@@ -212,9 +219,21 @@ func TestTheManifestAgreesWithTheCode(t *testing.T) {
 
 	assert.Equal(t, "/readyz /livez /startupz", c.Readiness.Get.Path+" "+c.Liveness.Get.Path+" "+c.Startup.Get.Path)
 	notice := time.Duration(c.Readiness.Failures*c.Readiness.Period+c.Readiness.Timeout) * time.Second
-	assert.Contains(t, string(text), fmt.Sprintf("The drain delay, %v,", drainConfig.Delay))
 	assert.Equal(t, []string{"ALL"}, c.Security.Capabilities.Drop, "a restricted namespace demands it")
 	assert.Equal(t, "RuntimeDefault", c.Security.Seccomp.Type, "likewise")
-	assert.Less(t, drainConfig.Timeout, time.Duration(spec.Termination)*time.Second)
-	assert.Contains(t, string(text), fmt.Sprintf("traffic stops %v to %v into an outage", etcdGrace, 5*time.Second+etcdGrace+2*3*time.Second+notice))
+
+	synctest.Test(t, func(t *testing.T) {
+		var etcd healthtest.Fake
+		r := healthtest.Fleet(t, 1, func(_ int, cfg service.Config) (*service.Service, http.Handler) {
+			svc := service.New(cfg)
+			svc.Needs("etcd", &etcd)
+			svc.Loop("slow", func(context.Context) error { <-t.Context().Done(); return nil })
+			return svc, nil
+		})[0]
+		res, _ := r.Registry().Result("etcd")
+		assert.Contains(t, string(text), fmt.Sprintf("traffic stops %v to %v into an outage", res.Grace, 5*time.Second+res.Grace+2*3*time.Second+notice))
+		began := time.Now()
+		require.Error(t, r.Stop())
+		assert.Less(t, time.Since(began), time.Duration(spec.Termination)*time.Second, "even the longest drain")
+	})
 }

@@ -14,12 +14,15 @@ import (
 // Clean lower-cases a value and removes the white space and quotes around it.
 // An empty result means that the variable is unset. The parsers in this package
 // expect cleaned values.
-func Clean(s string) string {
+func Clean(s string) string { return strings.ToLower(Trim(s)) }
+
+// Trim is Clean for a value whose case matters.
+func Trim(s string) string {
 	for {
 		s = strings.TrimFunc(s, isBlank)
 		inner, ok := unquote(s)
 		if !ok {
-			return strings.ToLower(s)
+			return s
 		}
 		s = inner
 	}

@@ -47,8 +47,8 @@ func (v *Set) has(name string) bool { return v != nil && v.values[name] != "" }
 // known returns every name that has a meaning.
 func (v *Set) known(c Claims) []word {
 	known := []word{newWord(v.MaintenanceName())}
-	for _, flag := range c.Flags() {
-		known = append(known, newWord(flag))
+	for _, name := range append(c.Flags(), slices.Sorted(maps.Keys(c.others))...) {
+		known = append(known, newWord(name))
 	}
 	for _, key := range slices.Sorted(maps.Keys(c.checks)) {
 		for _, f := range fields {

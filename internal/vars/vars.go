@@ -199,13 +199,25 @@ type Claims struct {
 	prefix string
 	checks map[string]string // by their names as variables spell them
 	flags  map[string]int    // how many checks have each
+	others map[string]bool   // that add-ons read
 }
 
 // NewClaims returns empty claims, for the prefix of a set.
-func NewClaims(v *Set) Claims { return Claims{v.prefix, map[string]string{}, map[string]int{}} }
+func NewClaims(v *Set) Claims {
+	return Claims{v.prefix, map[string]string{}, map[string]int{}, map[string]bool{}}
+}
 
 // Clone returns a copy.
-func (c Claims) Clone() Claims { return Claims{c.prefix, maps.Clone(c.checks), maps.Clone(c.flags)} }
+func (c Claims) Clone() Claims {
+	return Claims{c.prefix, maps.Clone(c.checks), maps.Clone(c.flags), maps.Clone(c.others)}
+}
+
+// Declare claims a variable for an add-on, and returns its full name and its value.
+func (c Claims) Declare(v *Set, suffix string) (name, value string) {
+	name = v.stem(suffix)
+	c.others[name] = true
+	return name, envvalue.Trim(v.values[name])
+}
 
 // Claim reserves a check's name and variables, or says who has them. first says
 // whether it has a flag that no other check has.
@@ -246,7 +258,7 @@ func (c Claims) Flags() []string { return slices.Sorted(maps.Keys(c.flags)) }
 // Has reports whether some check reads a variable.
 func (c Claims) Has(name string) bool {
 	rest, prefixed := strings.CutPrefix(name, c.prefix)
-	return c.flags[name] > 0 || prefixed && slices.ContainsFunc(fields[:], func(f field) bool {
+	return c.flags[name] > 0 || c.others[name] || prefixed && slices.ContainsFunc(fields[:], func(f field) bool {
 		key, ok := strings.CutSuffix(rest, f.suffix)
 		return ok && c.checks[key] != ""
 	})

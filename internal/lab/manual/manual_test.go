@@ -56,6 +56,7 @@ var (
 	conn      *grpc.ClientConn
 	db        *sql.DB
 	fleet     *witness.Fleet
+	svc       *service.Service
 	token     string
 	work      func(context.Context) error
 )`
@@ -66,7 +67,7 @@ var packages = strings.Fields(`
 	testing testing/synctest time
 	encoding/json fmt strings google.golang.org/grpc/credentials/insecure ~/internal/lab/manual/pb
 	~ ~/backends ~/drain ~/grpchealth ~/healthtest ~/httpprobe ~/inference ~/kvstore ~/promhealth ~/reload ~/tcpprobe ~/witness
-	~/redisprobe ~/sqlprobe ~/systemd ~/traffic
+	~/redisprobe ~/sqlprobe ~/systemd ~/traffic ~/service google.golang.org/grpc/reflection
 	clientv3=go.etcd.io/etcd/client/v3 go.etcd.io/etcd/client/v3/concurrency go.etcd.io/etcd/api/v3/mvccpb go.uber.org/zap
 	google.golang.org/grpc google.golang.org/grpc/backoff healthpb=google.golang.org/grpc/health/grpc_health_v1
 	github.com/prometheus/client_golang/prometheus github.com/stretchr/testify/require

@@ -1,0 +1,177 @@
+package service
+
+import (
+	"context"
+	"fmt"
+	"runtime/pprof"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/health/health"
+)
+
+const (
+	lookEvery    = 250 * time.Millisecond // at what a loop needs
+	pauseGrace   = 10 * time.Second       // for which a step may run on in a pause
+	returnLimit  = 30 * time.Second       // for a step whose context has ended
+	firstBackoff = 100 * time.Millisecond
+	lastBackoff  = 10 * time.Second
+)
+
+// Loop calls step again and again, but only while the replica is ready and the checks that
+// needs names really work: a failure that is excused or within its grace pauses it too. A step
+// should wait for one piece of work, such as a message, and do it.
+//
+// A running step is left to finish, and the drain waits for it. Its context ends 10s into a
+// pause, when the servers stop, or after MaxStep. If it has not returned 30s later, and what it
+// needs works, liveness fails. After an error, those checks are run at once, and the next
+// step waits for 100ms, doubling up to 10s.
+func (s *Service) Loop(name string, step func(context.Context) error, needs ...string) {
+	s.add(name, func(p *parts) error {
+		if step == nil {
+			return fmt.Errorf("the loop %q has no step", name)
+		}
+		l := &loop{Service: s, name: name, step: step, needs: slices.Clone(needs), ended: make(chan struct{})}
+		l.overdue = health.NewHeartbeat(min(s.cfg.MaxStep, returnLimit))
+		l.overdue.Standby()
+		p.loops = append(p.loops, l)
+		return s.reg.Register(health.Check{Name: name, Checker: l, Probes: health.Liveness})
+	})
+}
+
+type loop struct {
+	*Service
+	name    string
+	step    func(context.Context) error
+	needs   []string
+	overdue *health.Heartbeat // tracks a step whose context has ended
+	trouble health.Gate       // warns of steps that keep failing
+	ended   chan struct{}
+}
+
+func (l *loop) Validate() error {
+	if err := l.overdue.Validate(); err != nil {
+		return fmt.Errorf("Config.MaxStep: %w", err)
+	}
+	return nil
+}
+
+func (l *loop) Check(ctx context.Context) error {
+	if err := l.overdue.Check(ctx); err != nil {
+		return err
+	}
+	if err := l.trouble.Check(ctx); health.IsDegraded(err) {
+		return err
+	}
+	return nil
+}
+
+// lacks returns the first of the needs that does not work, or "".
+func (l *loop) lacks() string {
+	for _, name := range l.needs {
+		if res, found := l.reg.Result(name); !found || !res.Up() && res.Mode != health.Off {
+			return name
+		}
+	}
+	return ""
+}
+
+// run ends when the replica drains. stop ends a step's context.
+func (l *loop) run(stop context.Context) {
+	defer close(l.ended)
+	for backoff, failures := firstBackoff, 0; l.await(); {
+		err := l.once(stop)
+		if err == nil {
+			if failures > 0 {
+				l.trouble.Open()
+			}
+			backoff, failures = firstBackoff, 0
+			continue
+		}
+		if failures++; failures == 1 {
+			l.reg.Logger().Warn("health loop: a step has failed", "loop", l.name, "error", err)
+		} else if failures >= 3 {
+			l.trouble.Shut(health.Degraded(health.WithReason(fmt.Errorf("steps keep failing: %w", err), "steps fail")))
+		}
+		_ = l.reg.Recheck(stop, slices.DeleteFunc(slices.Clone(l.needs), l.isDown)...) // it fails only when the loop is to end
+		for waited := time.Duration(0); waited < backoff && !l.reg.IsDraining(); waited += firstBackoff {
+			time.Sleep(firstBackoff)
+		}
+		backoff = min(2*backoff, lastBackoff)
+	}
+}
+
+func (l *loop) isDown(name string) bool {
+	res, _ := l.reg.Result(name)
+	return !res.Up()
+}
+
+// await reports whether a step may begin, or else that none ever may.
+func (l *loop) await() bool {
+	for paused := false; ; {
+		changed, lacking := l.reg.Changed(), l.lacks()
+		switch {
+		case l.reg.IsDraining():
+			return false
+		case lacking == "" && l.reg.IsReady():
+			if paused {
+				l.reg.Logger().Info("health loop goes on", "loop", l.name)
+			}
+			return true
+		case lacking != "" && !paused && l.reg.IsReady():
+			paused = true
+			l.reg.Logger().Info("health loop waits for a check", "loop", l.name, "check", lacking)
+		}
+		select {
+		case <-changed:
+		case <-time.After(lookEvery):
+		}
+	}
+}
+
+// once makes one step. One that has been told to end has not failed.
+func (l *loop) once(stop context.Context) (err error) {
+	ctx, cancel := context.WithTimeout(stop, l.cfg.MaxStep)
+	returned := make(chan struct{})
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer close(returned)
+	defer cancel()
+	wg.Go(func() { l.supervise(ctx, cancel, returned) })
+	pprof.Do(ctx, pprof.Labels("loop", l.name), func(ctx context.Context) { err = l.step(ctx) })
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+// supervise ends a step's context in a pause, and starts the clock for one that does not return.
+func (l *loop) supervise(ctx context.Context, cancel func(), returned <-chan struct{}) {
+	var untrack func()
+	defer func() {
+		if untrack != nil {
+			untrack()
+		}
+	}()
+	for allowed, tick := time.Now(), time.Tick(lookEvery); ; {
+		select {
+		case <-returned:
+			return
+		case <-tick:
+		}
+		works := l.lacks() == ""
+		if works && (l.reg.IsReady() || l.reg.IsDraining()) {
+			allowed = time.Now()
+		} else if time.Since(allowed) >= pauseGrace {
+			cancel()
+		}
+		// A restart cannot help a step that waits for what is down.
+		if stuck := works && ctx.Err() != nil; stuck && untrack == nil {
+			untrack = l.overdue.TrackNamed("a step that was told to end")
+		} else if !stuck && untrack != nil {
+			untrack()
+			untrack = nil
+		}
+	}
+}
