@@ -1,7 +1,8 @@
 // Package health answers readiness, liveness and startup probes from checks
 // that run in the background.
 //
-// A [Registry] holds checks. Register them, call [Registry.Start], and mount the
+// Package service wires a whole service in a few lines. Beneath it, a [Registry]
+// holds checks. Register them, call [Registry.Start], and mount the
 // handlers:
 //
 //	reg := health.New(health.Config{})

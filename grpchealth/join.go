@@ -2,6 +2,8 @@ package grpchealth
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc"
@@ -20,6 +22,12 @@ func Join(svc *service.Service, addr string, cfg ServerConfig, opts ...grpc.Serv
 		grpc.ChainUnaryInterceptor(UnaryInterceptor(svc.Traffic())),
 		grpc.ChainStreamInterceptor(StreamInterceptor(svc.Traffic())),
 	}, opts...)...)
+	cfg.Services = maps.Clone(cfg.Services)
+	for name, checks := range cfg.Services {
+		if len(checks) > 0 { // a replica whose calls fail serves none of them
+			cfg.Services[name] = append(slices.Clone(checks), "traffic")
+		}
+	}
 	answers, err := NewServer(svc.Registry(), cfg)
 	if err == nil {
 		healthpb.RegisterHealthServer(server, answers)

@@ -23,7 +23,8 @@ func TestAJoinedServerHasHealthTrafficAndADrain(t *testing.T) {
 		r := healthtest.Fleet(t, 1, func(_ int, cfg service.Config) (*service.Service, http.Handler) {
 			svc, desc := service.New(cfg), healthpb.Health_ServiceDesc
 			desc.ServiceName = "shop"
-			grpchealth.Join(svc, ":9090", grpchealth.ServerConfig{}).RegisterService(&desc, shop{serve: func(context.Context) error {
+			svc.Needs("db", new(healthtest.Fake))
+			grpchealth.Join(svc, ":9090", grpchealth.ServerConfig{Services: map[string][]string{"shop": {"db"}}}).RegisterService(&desc, shop{serve: func(context.Context) error {
 				time.Sleep(15 * time.Second)
 				return assert.AnError
 			}})
@@ -44,6 +45,7 @@ func TestAJoinedServerHasHealthTrafficAndADrain(t *testing.T) {
 		}
 		res, _ := r.Registry().Result("traffic")
 		assert.Equal(t, "requests fail", res.Reason)
+		assert.Len(t, r.Registry().GroupsOf("traffic"), 1)
 
 		time.AfterFunc(time.Second, func() { assert.NoError(t, r.Stop()) })
 		time.AfterFunc(14*time.Second, func() { status, _ := r.Get("/livez"); assert.Equal(t, 200, status) })

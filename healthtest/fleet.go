@@ -34,6 +34,7 @@ func Fleet(t testing.TB, n int, build func(i int, cfg service.Config) (*service.
 	replicas, urls := make([]*Replica, n), make([]string, n)
 	for i := range n {
 		urls[i] = fmt.Sprintf("http://replica-%d/witness", i)
+		nw.listen(fmt.Sprintf("replica-%d:80", i)) // so that the first to start wait for the others
 	}
 	all, stopAll := context.WithCancel(context.Background())
 	for i := range n {
@@ -99,8 +100,8 @@ type network struct {
 func (n *network) listen(addr string) net.Listener {
 	l := &listener{addr: addr, conns: make(chan net.Conn)}
 	l.open, l.close = context.WithCancel(context.Background())
-	n.listeners.Store(addr, l)
-	return l
+	found, _ := n.listeners.LoadOrStore(addr, l)
+	return found.(*listener)
 }
 
 func (n *network) dial(ctx context.Context, _, addr string) (net.Conn, error) {

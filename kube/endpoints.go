@@ -50,27 +50,25 @@ type EndpointsConfig struct {
 //
 // It is also a checker that the list is current, in the manner of a [Cache].
 type Endpoints struct {
-	cfg      EndpointsConfig
-	informer cache.SharedInformer
-	cache    *Cache
-	started  atomic.Bool
-	current  atomic.Pointer[podList] // nil until the first list has been applied
+	cfg     EndpointsConfig
+	client  kubernetes.Interface
+	cache   atomic.Pointer[Cache] // of the latest Run
+	running atomic.Bool
+	current atomic.Pointer[podList] // nil until the first list has been applied
 }
 
 // NewEndpoints starts nothing: call [Endpoints.Run].
 func NewEndpoints(client kubernetes.Interface, cfg EndpointsConfig) (*Endpoints, error) {
 	// A namespace that is read from a file often ends in a newline.
 	cfg.Namespace, cfg.Service, cfg.Port = strings.TrimSpace(cfg.Namespace), strings.TrimSpace(cfg.Service), strings.TrimSpace(cfg.Port)
+	err := cfg.validate()
 	if client == nil {
-		return nil, errors.New("kube.NewEndpoints needs a client")
+		err = errors.Join(errors.New("kube.NewEndpoints needs a client"), err)
 	}
-	if err := cfg.validate(); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	tweak := func(opts *metav1.ListOptions) { opts.LabelSelector = discoveryv1.LabelServiceName + "=" + cfg.Service }
-	informer := discoveryinformers.NewFilteredEndpointSliceInformer(client, cfg.Namespace, 0, cache.Indexers{}, tweak)
-	watch := client.DiscoveryV1().EndpointSlices(cfg.Namespace).Watch
-	return &Endpoints{cfg: cfg, informer: informer, cache: NewCache(informer, watch, CacheConfig{Tweak: tweak, MaxLag: cfg.MaxLag})}, nil
+	return &Endpoints{cfg: cfg, client: client}, nil
 }
 
 func (cfg EndpointsConfig) validate() error {
@@ -91,11 +89,17 @@ func (cfg EndpointsConfig) validate() error {
 
 // Run follows the slices until ctx ends, and returns the context's error. It
 // outlasts any trouble with the API server, which Check reports. It also ends if it
-// has been called before, or if it finds Backends closed.
+// finds Backends closed. It may be called again once it has returned.
 func (e *Endpoints) Run(ctx context.Context) error {
-	if e.started.Swap(true) {
-		return errors.New("kube: Endpoints.Run may be called only once")
+	if e.running.Swap(true) {
+		return errors.New("kube: Endpoints.Run is already running")
 	}
+	defer e.running.Store(false)
+	tweak := func(opts *metav1.ListOptions) {
+		opts.LabelSelector = discoveryv1.LabelServiceName + "=" + e.cfg.Service
+	}
+	informer := discoveryinformers.NewFilteredEndpointSliceInformer(e.client, e.cfg.Namespace, 0, cache.Indexers{}, tweak)
+	e.cache.Store(NewCache(informer, e.client.DiscoveryV1().EndpointSlices(e.cfg.Namespace).Watch, CacheConfig{Tweak: tweak, MaxLag: e.cfg.MaxLag}))
 	changed := make(chan struct{}, 1)
 	note := func(any) { // any: client-go's signature
 		select {
@@ -103,7 +107,7 @@ func (e *Endpoints) Run(ctx context.Context) error {
 		default:
 		}
 	}
-	if _, err := e.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+	if _, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc: note, DeleteFunc: note, UpdateFunc: func(_, object any) { note(object) },
 	}); err != nil {
 		return err
@@ -112,12 +116,12 @@ func (e *Endpoints) Run(ctx context.Context) error {
 	defer informing.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	informing.Go(func() { e.informer.Run(ctx.Done()) })
-	if !cache.WaitForCacheSync(ctx.Done(), e.informer.HasSynced) {
+	informing.Go(func() { informer.Run(ctx.Done()) })
+	if !cache.WaitForCacheSync(ctx.Done(), informer.HasSynced) {
 		return ctx.Err()
 	}
 
-	for pods := e.list(); ctx.Err() == nil; {
+	for pods := e.list(informer.GetStore()); ctx.Err() == nil; {
 		reconsider, err := e.feed(pods)
 		if err != nil {
 			return fmt.Errorf("kube: updating the backends of %s: %w", e.name(), err)
@@ -125,7 +129,7 @@ func (e *Endpoints) Run(ctx context.Context) error {
 		e.current.Store(pods)
 		select {
 		case <-changed:
-			pods = e.list()
+			pods = e.list(informer.GetStore())
 		case <-reconsider:
 		case <-ctx.Done():
 		}
@@ -135,9 +139,9 @@ func (e *Endpoints) Run(ctx context.Context) error {
 
 func (e *Endpoints) name() string { return "Service " + e.cfg.Namespace + "/" + e.cfg.Service }
 
-func (e *Endpoints) list() *podList {
+func (e *Endpoints) list(store cache.Store) *podList {
 	var all []*discoveryv1.EndpointSlice
-	for _, object := range e.informer.GetStore().List() {
+	for _, object := range store.List() {
 		all = append(all, object.(*discoveryv1.EndpointSlice))
 	}
 	var port chosenPort
@@ -167,14 +171,15 @@ func (e *Endpoints) feed(pods *podList) (reconsider <-chan struct{}, err error) 
 	return inUse.Changed(), set.Update(pods.lastResort, pods.notReady)
 }
 
-// Check reports what [Cache.Check] does, so it takes a second. Pods that lack the
+// Check reports what [Cache.Check] does. Pods that lack the
 // configured port or family fail every probe but Liveness, and a Service without
 // slices is a warning. Whether any pod is usable is for [backends.Set.Check] to say.
 func (e *Endpoints) Check(ctx context.Context) error {
-	if !e.started.Load() {
+	slices := e.cache.Load()
+	if slices == nil {
 		return watchdog.ForProbe(ctx, watchdog.Incurable{Err: watchdog.Because("not running", "%s: Endpoints.Run has not been called", e.name())})
 	}
-	err := e.cache.Check(ctx)
+	err := slices.Check(ctx)
 	switch pods := e.current.Load(); {
 	case err != nil && !health.IsDegraded(err), health.IsExcused(err):
 	case pods != nil && pods.mismatch != nil:

@@ -103,7 +103,8 @@ func (f *Feed) Validate() error {
 }
 
 // Run feeds the cache until ctx ends or the client is closed, and returns which.
-// It recovers from every other error by itself, and Check reports them.
+// It recovers from every other error by itself, and Check reports them. It may be
+// called again once it has returned.
 func (f *Feed) Run(ctx context.Context) error {
 	if err := f.Validate(); err != nil {
 		return err

@@ -54,13 +54,15 @@ type Reloader struct {
 // that a replica in maintenance is not ready for a moment after a restart. A bad
 // value is an error here, as it would be in the environment.
 func New(reg *health.Registry, cfg Config) (*Reloader, error) {
-	switch err := validate.Duration("reload: Config.Interval", cfg.Interval); {
-	case reg == nil:
-		return nil, errors.New("reload: the registry is nil")
-	case err != nil:
+	err := validate.Duration("reload: Config.Interval", cfg.Interval)
+	if reg == nil {
+		err = errors.Join(err, errors.New("reload: the registry is nil"))
+	}
+	if slices.Contains(cfg.Dirs, "") {
+		err = errors.Join(err, errors.New("reload: Config.Dirs holds an empty path"))
+	}
+	if err != nil {
 		return nil, err
-	case slices.Contains(cfg.Dirs, ""):
-		return nil, errors.New("reload: Config.Dirs holds an empty path")
 	}
 	cfg.Dirs, cfg.Interval = slices.Clone(cfg.Dirs), cmp.Or(cfg.Interval, 2*time.Second)
 	r := &Reloader{reg: reg, cfg: cfg, log: logqueue.Queue{Logger: reg.Logger()}}
@@ -75,7 +77,7 @@ func New(reg *health.Registry, cfg Config) (*Reloader, error) {
 
 // Run follows the files until ctx ends or the registry is closed, and returns the
 // context's error or [health.ErrClosed]. While a value is bad, the last good set
-// stays in force, and the registry's log says so once.
+// stays in force, and the registry's log says so once. It may be called again once it has returned.
 func (r *Reloader) Run(ctx context.Context) error {
 	if r.running.Swap(true) {
 		return errors.New("reload: Run is already running")

@@ -3,6 +3,7 @@ package service
 import (
 	"context"
 	"fmt"
+	"runtime/debug"
 	"runtime/pprof"
 	"slices"
 	"sync"
@@ -14,19 +15,19 @@ import (
 const (
 	lookEvery    = 250 * time.Millisecond // at what a loop needs
 	pauseGrace   = 10 * time.Second       // for which a step may run on in a pause
-	returnLimit  = 30 * time.Second       // for a step whose context has ended
+	returnLimit  = 30 * time.Second       // for a step, after MaxStep
 	firstBackoff = 100 * time.Millisecond
 	lastBackoff  = 10 * time.Second
 )
 
 // Loop calls step again and again, but only while the replica is ready and the checks that
 // needs names really work: a failure that is excused or within its grace pauses it too. A step
-// should wait for one piece of work, such as a message, and do it.
+// should wait a few seconds for one piece of work, such as a message, and do it.
 //
 // A running step is left to finish, and the drain waits for it. Its context ends 10s into a
-// pause, when the servers stop, or after MaxStep. If it has not returned 30s later, and what it
-// needs works, liveness fails. After an error, those checks are run at once, and the next
-// step waits for 100ms, doubling up to 10s.
+// pause, when the servers stop, or after MaxStep. If it has not returned 30s after MaxStep, and
+// what it needs works, liveness fails. After an error or a panic, those checks are run at once, and
+// the next step waits for 100ms, doubling up to 10s.
 func (s *Service) Loop(name string, step func(context.Context) error, needs ...string) {
 	s.add(name, func(p *parts) error {
 		if step == nil {
@@ -45,7 +46,7 @@ type loop struct {
 	name    string
 	step    func(context.Context) error
 	needs   []string
-	overdue *health.Heartbeat // tracks a step whose context has ended
+	overdue *health.Heartbeat // tracks a step that has outlasted MaxStep
 	trouble health.Gate       // warns of steps that keep failing
 	ended   chan struct{}
 }
@@ -60,6 +61,9 @@ func (l *loop) Validate() error {
 func (l *loop) Check(ctx context.Context) error {
 	if err := l.overdue.Check(ctx); err != nil {
 		return err
+	}
+	if name := l.lacks(); name != "" && l.reg.IsReady() {
+		return health.Degraded(health.WithReason(fmt.Errorf("paused until the check %s works", name), "paused"))
 	}
 	if err := l.trouble.Check(ctx); health.IsDegraded(err) {
 		return err
@@ -109,19 +113,12 @@ func (l *loop) isDown(name string) bool {
 
 // await reports whether a step may begin, or else that none ever may.
 func (l *loop) await() bool {
-	for paused := false; ; {
-		changed, lacking := l.reg.Changed(), l.lacks()
-		switch {
-		case l.reg.IsDraining():
+	for {
+		changed := l.reg.Changed()
+		if l.reg.IsDraining() {
 			return false
-		case lacking == "" && l.reg.IsReady():
-			if paused {
-				l.reg.Logger().Info("health loop goes on", "loop", l.name)
-			}
+		} else if l.reg.IsReady() && l.lacks() == "" {
 			return true
-		case lacking != "" && !paused && l.reg.IsReady():
-			paused = true
-			l.reg.Logger().Info("health loop waits for a check", "loop", l.name, "check", lacking)
 		}
 		select {
 		case <-changed:
@@ -138,7 +135,12 @@ func (l *loop) once(stop context.Context) (err error) {
 	defer wg.Wait()
 	defer close(returned)
 	defer cancel()
-	wg.Go(func() { l.supervise(ctx, cancel, returned) })
+	wg.Go(func() { l.supervise(cancel, returned) })
+	defer func() {
+		if p := recover(); p != nil {
+			err = fmt.Errorf("%w: %v\n%s", health.ErrPanic, p, debug.Stack())
+		}
+	}()
 	pprof.Do(ctx, pprof.Labels("loop", l.name), func(ctx context.Context) { err = l.step(ctx) })
 	if ctx.Err() != nil {
 		return nil
@@ -147,14 +149,15 @@ func (l *loop) once(stop context.Context) (err error) {
 }
 
 // supervise ends a step's context in a pause, and starts the clock for one that does not return.
-func (l *loop) supervise(ctx context.Context, cancel func(), returned <-chan struct{}) {
+func (l *loop) supervise(cancel func(), returned <-chan struct{}) {
 	var untrack func()
 	defer func() {
 		if untrack != nil {
 			untrack()
 		}
 	}()
-	for allowed, tick := time.Now(), time.Tick(lookEvery); ; {
+	began := time.Now()
+	for allowed, tick := began, time.Tick(lookEvery); ; {
 		select {
 		case <-returned:
 			return
@@ -167,8 +170,8 @@ func (l *loop) supervise(ctx context.Context, cancel func(), returned <-chan str
 			cancel()
 		}
 		// A restart cannot help a step that waits for what is down.
-		if stuck := works && ctx.Err() != nil; stuck && untrack == nil {
-			untrack = l.overdue.TrackNamed("a step that was told to end")
+		if stuck := works && time.Since(began) >= l.cfg.MaxStep; stuck && untrack == nil {
+			untrack = l.overdue.TrackNamed("a step that has outlasted MaxStep")
 		} else if !stuck && untrack != nil {
 			untrack()
 			untrack = nil

@@ -124,7 +124,7 @@ func (s *Service) check(p parts, server *http.Server) error {
 	}
 	for _, l := range p.loops {
 		for _, name := range l.needs {
-			if _, found := s.reg.Result(name); !found {
+			if _, found := s.reg.Result(name); !found && !slices.Contains(p.names, name) {
 				errs = append(errs, fmt.Errorf("the loop %q needs %q, which is no check", l.name, name))
 			}
 		}

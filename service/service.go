@@ -74,6 +74,7 @@ type Service struct {
 // parts are what a service has been told.
 type parts struct {
 	mistakes []error
+	names    []string // also of what was refused
 	runners  map[string]Runner
 	loops    []*loop
 	servers  []listening
@@ -129,6 +130,9 @@ func (s *Service) findPeers() (err error) {
 			scheme, rest = "http", url
 		}
 		host, path, _ := strings.Cut(rest, "/")
+		if !has && !strings.Contains(host, ":") && !strings.HasPrefix(host, "_") { // an SRV name brings its ports
+			return fmt.Errorf("%s: %q needs a port, as in shop-peers:8080", name, host)
+		}
 		urls[i] = scheme + "://" + host + "/" + cmp.Or(path, "witness")
 	}
 	switch {
@@ -221,6 +225,7 @@ func (s *Service) add(name string, change func(*parts) error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	maps.Copy(s.parts.runners, added.runners)
+	s.parts.names = append(s.parts.names, name)
 	s.parts.loops, s.parts.servers = append(s.parts.loops, added.loops...), append(s.parts.servers, added.servers...)
 }
 

@@ -87,7 +87,7 @@ func (c *cache) Run(ctx context.Context) error {
 
 func TestEveryMistakeComesBackBeforeAPortOpens(t *testing.T) {
 	svc := service.New(service.Config{
-		Health: health.Config{Env: map[string]string{"HEALTH_PEERS": "ftp://peers", "HEALTH_DB_GRACE": "soon"}, Logger: slog.New(slog.DiscardHandler)},
+		Health: health.Config{Env: map[string]string{"HEALTH_PEERS": "peers", "HEALTH_DB_GRACE": "soon"}, Logger: slog.New(slog.DiscardHandler)},
 		Drain:  drain.Config{Delay: time.Hour}, MaxStep: 30,
 		Listen: func(string) (net.Listener, error) { panic("too early") },
 	})
@@ -248,6 +248,31 @@ func TestWhenAStepsContextEnds(t *testing.T) {
 	}
 }
 
+func TestAPauseKillsNoStepThatFinishesItsMessage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var db healthtest.Fake
+		r, _ := one(t, nil, nil, func(svc *service.Service) {
+			svc.Needs("db", &db)
+			svc.Loop("consumer", func(context.Context) error {
+				select {
+				case <-time.After(4 * time.Minute):
+				case <-t.Context().Done():
+				}
+				return nil
+			}, "db")
+		})
+		db.Fail(errDown)
+		time.Sleep(20 * time.Second)
+		_, body := r.Get("/livez?verbose")
+		assert.Contains(t, body, "consumer warn: degraded: paused")
+		db.Pass()
+		for range 600 {
+			time.Sleep(time.Second)
+			require.True(t, r.Registry().IsLive())
+		}
+	})
+}
+
 func deadlocked(until <-chan struct{}) { <-until }
 
 func TestAStuckStepIsKilledOnlyIfThatCouldHelpAndLeavesItsStack(t *testing.T) {
@@ -276,7 +301,12 @@ func TestErrorsBackOffAndShow(t *testing.T) {
 		var steps atomic.Int32
 		r, log := one(t, map[string]string{"HEALTH_DB_MODE": "off"}, nil, func(svc *service.Service) {
 			svc.Needs("db", new(healthtest.Fake))
-			svc.Loop("consumer", func(context.Context) error { steps.Add(1); return errDown }, "db")
+			svc.Loop("consumer", func(context.Context) error {
+				if steps.Add(1)%2 == 0 {
+					panic("oops")
+				}
+				return errDown
+			}, "db")
 		})
 		time.Sleep(time.Minute)
 		assert.InDelta(t, 12, steps.Load(), 2)
@@ -287,7 +317,7 @@ func TestErrorsBackOffAndShow(t *testing.T) {
 }
 
 func TestVariablesAsPeopleTypeThem(t *testing.T) {
-	for _, peers := range []string{"replica-0:80,replica-1:80", " 'replica-0', 'replica-1'\n", `"http://replica-0/ http://replica-1/witness"`, "replica-0,\r\nreplica-1,"} {
+	for _, peers := range []string{"replica-0:80,replica-1:80", " 'replica-0:80', 'replica-1:80'\n", `"http://replica-0/ http://replica-1/witness"`, "replica-0:80,\r\nreplica-1:80,"} {
 		dir := t.TempDir()
 		require.NoError(t, os.WriteFile(filepath.Join(dir, "HEALTH_MAINTENANCE"), []byte("on"), 0o600))
 		synctest.Test(t, func(t *testing.T) {

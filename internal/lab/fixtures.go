@@ -13,6 +13,7 @@ import (
 // ClusterFor starts a cluster that lasts as long as the test.
 func ClusterFor(t testing.TB, opts Options) *Cluster {
 	t.Helper()
+	Slow(t)
 	c, err := StartCluster(opts)
 	require.NoError(t, err)
 	t.Cleanup(c.Close)

@@ -15,11 +15,20 @@ import (
 // skipped with howTo; or it fails, if HEALTH_NEED_PROGRAMS is set, as in CI.
 func Need(t testing.TB, program, howTo string) string {
 	t.Helper()
+	Slow(t)
 	path, err := exec.LookPath(program)
 	if err != nil {
 		Missing(t, program, howTo)
 	}
 	return path
+}
+
+// Slow skips a test under -short. All that run a server or another program do.
+func Slow(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("it needs a server or a program; leave out -short")
+	}
 }
 
 // Missing ends a test that lacks something from outside, in the way of [Need].
@@ -44,6 +53,7 @@ type Process struct {
 // Run starts cmd.
 func Run(t testing.TB, cmd *exec.Cmd) *Process {
 	t.Helper()
+	Slow(t)
 	p := &Process{ended: make(chan struct{})}
 	cmd.Stdout, cmd.Stderr = &p.Output, &p.Output
 	if err := cmd.Start(); err != nil {

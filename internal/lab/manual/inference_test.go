@@ -17,27 +17,27 @@ import (
 	"github.com/health/health/internal/lab/manual/pb"
 )
 
-type service struct {
+type modelService struct {
 	pb.UnimplementedGRPCInferenceServiceServer
 	reg    *health.Registry
 	models *inference.Server
 }
 
-func (s service) ServerLive(context.Context, *pb.ServerLiveRequest) (*pb.ServerLiveResponse, error) {
+func (s modelService) ServerLive(context.Context, *pb.ServerLiveRequest) (*pb.ServerLiveResponse, error) {
 	return &pb.ServerLiveResponse{Live: s.reg.IsLive()}, nil
 }
 
-func (s service) ServerReady(context.Context, *pb.ServerReadyRequest) (*pb.ServerReadyResponse, error) {
+func (s modelService) ServerReady(context.Context, *pb.ServerReadyRequest) (*pb.ServerReadyResponse, error) {
 	return &pb.ServerReadyResponse{Ready: s.reg.IsReady()}, nil
 }
 
-func (s service) ModelReady(_ context.Context, req *pb.ModelReadyRequest) (*pb.ModelReadyResponse, error) {
+func (s modelService) ModelReady(_ context.Context, req *pb.ModelReadyRequest) (*pb.ModelReadyResponse, error) {
 	id := inference.Model{Name: req.Name, Version: req.Version}
 	return &pb.ModelReadyResponse{Ready: s.models.ModelReady(id)}, nil
 }
 
 func TestTheGRPCServiceHereIsTheManuals(t *testing.T) {
-	copied(t, "inference_test.go", block(t, "inference.md", "type service "))
+	copied(t, "inference_test.go", block(t, "inference.md", "type modelService "))
 }
 
 func TestTheGRPCCallsWithTritonClient(t *testing.T) {
@@ -50,7 +50,7 @@ func TestTheGRPCCallsWithTritonClient(t *testing.T) {
 	require.NoError(t, err)
 	server := grpc.NewServer()
 	defer server.Stop()
-	pb.Register(server, service{reg: reg, models: models})
+	pb.Register(server, modelService{reg: reg, models: models})
 	l, err := lab.Listen()
 	require.NoError(t, err)
 	go func() { _ = server.Serve(l) }()

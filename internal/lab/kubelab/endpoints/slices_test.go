@@ -165,14 +165,14 @@ func TestSlices(t *testing.T) {
 		awaitPass(t, endpoints)
 	})
 
-	run("Run ends at a closed set, and runs once", plain, func(t *testing.T, r *rig) {
+	run("Run ends at a closed set, and may be called again", plain, func(t *testing.T, r *rig) {
 		endpoints, err := kube.NewEndpoints(kubelab.Client(t, r.user), kube.EndpointsConfig{Namespace: r.namespace, Service: "model", Backends: r.set})
 		require.NoError(t, err)
 		require.ErrorContains(t, check(t, endpoints), "Run has not been called")
 		r.set.Close()
 		require.ErrorIs(t, endpoints.Run(t.Context()), health.ErrClosed)
 		require.ErrorContains(t, check(t, endpoints), "stopped")
-		require.ErrorContains(t, endpoints.Run(t.Context()), "only once")
+		require.ErrorIs(t, endpoints.Run(t.Context()), health.ErrClosed)
 	})
 
 	run("mistakes are refused", plain, func(t *testing.T, r *rig) {
