@@ -108,6 +108,30 @@ func TestHowLongACacheMayLag(t *testing.T) {
 	}
 }
 
+func TestAnInformerThatCannotListIsNotKilled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var lists atomic.Bool
+		reg := healthtest.New(t, health.Check{Name: "pods", Probes: health.Liveness, Checker: kube.NewCache(&informerAt{version: "5"},
+			func(_ context.Context, o metav1.ListOptions) (watch.Interface, error) {
+				if o.SendInitialEvents == nil {
+					return nil, apierrors.NewResourceExpired("too old")
+				} else if !lists.Load() {
+					return nil, apierrors.NewTooManyRequests("busy", 1)
+				}
+				w := watch.NewRaceFreeFake()
+				w.Action(watch.Bookmark, &corev1.Pod{ObjectMeta: metav1.ObjectMeta{ResourceVersion: "9"}})
+				return w, nil
+			}, kube.CacheConfig{})})
+		for range 60 {
+			time.Sleep(time.Minute)
+			assert.True(t, reg.IsLive())
+		}
+		lists.Store(true)
+		time.Sleep(15 * time.Minute)
+		assert.False(t, reg.IsLive(), "it could have listed by now")
+	})
+}
+
 func TestOneWatchAMinuteAndNoneForAnInformerThatMoves(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var watches atomic.Int32

@@ -42,11 +42,12 @@ type knowledge struct {
 	asked    time.Time // when the last one ended
 	unsure   error     // why it could not tell
 	current  time.Time // when it was last found so
-	askAhead bool      // the next question is whether it is ahead of the server
+	askAhead bool      // the next question is a streamed list, which gives the server's version
 
 	behind   *finding
 	missed   string // the first event after version; empty if the server has forgotten it
 	obstacle *finding
+	noLists  bool // the server has refused a streamed list, which a new process would need
 }
 
 // A finding has lasted for as long as questions confirmed it. Those that could not tell
@@ -126,8 +127,15 @@ func (k *knowledge) note(askedAhead bool, missed string, err error, now time.Tim
 	k.asked, k.due, k.unsure, k.askAhead = now, now.Add(pace), nil, false
 	switch {
 	case askedAhead && (err == nil || apierrors.IsInvalid(err)): // an older server does not know the question
+		if k.noLists {
+			k.behind, k.noLists = new(finding), false // its time to catch up begins now
+		} else if k.behind != nil {
+			k.behind = confirm(k.behind)
+		}
+	case askedAhead && k.behind != nil && apierrors.IsTooManyRequests(err):
+		k.noLists = true
 	case missed != "" || isForgotten(err):
-		k.behind, k.missed, k.obstacle = confirm(k.behind), cmp.Or(k.missed, missed), nil
+		k.behind, k.missed, k.obstacle, k.askAhead = confirm(k.behind), cmp.Or(k.missed, missed), nil, missed == ""
 	case err == nil:
 		// A watch from a version in the server's future is silent too.
 		k.current, k.askAhead, k.behind, k.missed, k.obstacle = now, true, nil, "", nil
@@ -157,7 +165,7 @@ func (w *Watchdog) Verdict() error {
 	case k.obstacle != nil:
 		return Incurable{WarnUntil(k.obstacle.lasted >= limit, obstacle(k.obstacle.err))}
 	case k.behind != nil:
-		return w.judgeLag(k, own.trying)
+		return w.judgeLag(k, own.trying || k.noLists)
 	case k.unsure != nil:
 		return health.Degraded(Because(CannotTell, "cannot tell whether the cache is current: %w", k.unsure))
 	}
@@ -184,7 +192,7 @@ func (w *Watchdog) judgeLag(k knowledge, trying bool) error {
 	case k.behind.lasted <= limit:
 		return health.Degraded(Because("cache is behind", "the informer %s; it has %v to catch up", what, limit))
 	case trying:
-		return Incurable{Because("cache is behind", "the informer %s, and is still trying to list or watch", what)}
+		return Incurable{Because("cache is behind", "the informer %s, and cannot list or watch yet", what)}
 	}
 	return Because("watch has stalled", "the watch has stalled: the informer %s, and has not moved for %v; the limit is %v",
 		what, k.behind.lasted.Round(time.Second), limit)
