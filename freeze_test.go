@@ -117,6 +117,9 @@ func (c child) freeze(d time.Duration) {
 }
 
 func TestAFreezeIsNoEvidence(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes seconds; leave out -short")
+	}
 	t.Parallel()
 	c := startChild(t, "healthy")
 	const allWell = "beats:pass:0 deaf:pass:0 slow:pass:0 works:pass:0 wrapped:pass:0"
@@ -128,6 +131,9 @@ func TestAFreezeIsNoEvidence(t *testing.T) {
 }
 
 func TestAHealthyCheckPassesInAStarvedProcess(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes seconds; leave out -short")
+	}
 	t.Parallel()
 	c := startChild(t, "healthy")
 	c.ask("refresh")
@@ -138,6 +144,9 @@ func TestAHealthyCheckPassesInAStarvedProcess(t *testing.T) {
 }
 
 func TestWhatIsStuckFailsInAStarvedProcess(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes seconds; leave out -short")
+	}
 	t.Parallel()
 	c := startChild(t, "stuck")
 	for deadline := time.Now().Add(2 * time.Minute); strings.Count(c.ask("report"), ":fail:") < 5; c.freeze(frozenLimit / 10) {

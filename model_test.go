@@ -170,6 +170,9 @@ func (f *follower) catchUp(w *world) {
 }
 
 func TestThePromisesHoldWhateverIsDone(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes seconds; leave out -short")
+	}
 	for seed := range uint64(120) {
 		synctest.Test(t, func(t *testing.T) {
 			w := newWorld(t, seed)

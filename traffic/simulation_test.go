@@ -34,6 +34,9 @@ func simulate(t *testing.T, rate float64, test func(t *testing.T, f *fleet)) {
 }
 
 func TestABrokenReplicaLeavesAndComesBack(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes seconds; leave out -short")
+	}
 	simulate(t, 20, func(t *testing.T, f *fleet) {
 		r := f.replicas[0]
 		r.failing = 1
@@ -66,7 +69,7 @@ func TestABrokenReplicaLeavesAndComesBack(t *testing.T) {
 
 func TestAThousandReplicas(t *testing.T) {
 	if testing.Short() {
-		t.Skip("slow")
+		t.Skip("it takes seconds; leave out -short")
 	}
 	synctest.Test(t, func(t *testing.T) {
 		f := newFleet(t, 1000, 20, 1, health.Check{})
@@ -110,6 +113,9 @@ func TestMostIsEnoughAmongPeersThatSeldomFail(t *testing.T) {
 }
 
 func TestAFaultThatAllShareRemovesNobody(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes seconds; leave out -short")
+	}
 	for _, rate := range []float64{0.2, 2, 50} {
 		simulate(t, rate, func(t *testing.T, f *fleet) {
 			for _, share := range []float64{0.01, 0.1, 0.2, 0.3, 0.5, 0.7, 1} {

@@ -20,6 +20,9 @@ const leavesWithin = grace + 45*time.Second
 
 // TestSimulation cuts part of a fleet off from etcd. With -v it prints a table.
 func TestSimulation(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes seconds; leave out -short")
+	}
 	table := "\nreplicas  cut off  left  healthy: most requests/min  cut off: most requests/s on average\n"
 	for _, n := range []int{10, 60, 1000, 10_000} {
 		for _, percent := range []int{10, 30, 45, 50, 55, 70, 100} {
@@ -273,6 +276,9 @@ func (h *history) cutOffAMinority() (size int, took time.Duration) {
 
 // TestRandomHistories holds the two promises. With -v it prints a table.
 func TestRandomHistories(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes seconds; leave out -short")
+	}
 	seeds := [][2]int{{2, 6}, {3, 6}, {5, 6}, {9, 4}, {20, 2}, {100, 1}} // replicas, histories
 	if *full {
 		seeds = [][2]int{{2, 100}, {3, 100}, {5, 100}, {9, 50}, {20, 30}, {100, 8}, {1000, 1}}

@@ -47,6 +47,7 @@ func TestReadyMeansThatTheFirstRequestSucceeds(t *testing.T) {
 }
 
 func TestWithTritonClient(t *testing.T) {
+	lab.Slow(t)
 	python := os.Getenv("TRITON_PYTHON")
 	if python == "" {
 		lab.Missing(t, "tritonclient", "micromamba create -p DIR -c conda-forge tritonclient geventhttpclient, and set TRITON_PYTHON=DIR/bin/python")

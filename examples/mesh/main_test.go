@@ -23,6 +23,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestTheDemoSeesWhatItPromises(t *testing.T) {
+	lab.Slow(t)
 	t.Parallel()
 	var out strings.Builder
 	require.NoError(t, run(t.Context(), &out, options{limit: limit}), &out)

@@ -12,6 +12,7 @@ import (
 )
 
 func TestNaiveProbesAreWrongWhereAHeartbeatIsRight(t *testing.T) {
+	lab.Slow(t)
 	ctx, cancel := context.WithTimeout(t.Context(), lab.Patience)
 	defer cancel()
 	var out strings.Builder

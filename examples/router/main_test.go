@@ -14,6 +14,7 @@ import (
 )
 
 func TestOnlyAProbingRouterWaitsForItsProbe(t *testing.T) {
+	lab.Slow(t)
 	ctx, cancel := context.WithTimeout(t.Context(), lab.Patience)
 	defer cancel()
 

@@ -20,6 +20,7 @@ func TestMain(m *testing.M) {
 }
 
 func TestOnlyTheNaiveCheckDisturbsAFrozenChild(t *testing.T) {
+	lab.Slow(t)
 	ctx, cancel := context.WithTimeout(t.Context(), lab.Patience)
 	defer cancel()
 	saw, err := observe(ctx, t.Output(), health.Readiness)

@@ -17,7 +17,7 @@ import (
 	"github.com/health/health/kvstore"
 )
 
-// A server is a row of the table in docs/etcd.md.
+// A server is one that docs/etcd.md names.
 type server struct {
 	etcd, proxy, kine string // versions
 

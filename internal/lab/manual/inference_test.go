@@ -41,6 +41,7 @@ func TestTheGRPCServiceHereIsTheManuals(t *testing.T) {
 }
 
 func TestTheGRPCCallsWithTritonClient(t *testing.T) {
+	lab.Slow(t)
 	python := os.Getenv("TRITON_PYTHON")
 	if python == "" || exec.Command(python, "-c", "import tritonclient.grpc").Run() != nil {
 		lab.Missing(t, "tritonclient with gRPC", "micromamba create -p DIR -c conda-forge tritonclient grpcio protobuf, and set TRITON_PYTHON=DIR/bin/python")

@@ -189,6 +189,7 @@ func (w way) restart(t *testing.T, drained bool) (o outcome) {
 }
 
 func TestARollingRestartLosesNothing(t *testing.T) {
+	lab.Slow(t)
 	// The subtests mostly wait, so several run at once, however few the cores.
 	var wg sync.WaitGroup
 	defer wg.Wait()
