@@ -34,6 +34,12 @@ func TestMain(m *testing.M) {
 	if addr := os.Getenv("SOAK_ADDR"); addr != "" {
 		log.Fatal(serve(addr, strings.Fields(os.Getenv("SOAK_ETCD"))))
 	}
+	if addr := os.Getenv("SOAK_REPLICA"); addr != "" {
+		if err := replica(addr); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
 	os.Exit(m.Run())
 }
 
@@ -80,15 +86,17 @@ func serve(addr string, endpoints []string) error {
 	go func() { log.Fatal(files.Run(context.Background())) }()
 	reg.Start()
 	reg.Mount(http.DefaultServeMux)
-	http.HandleFunc("/usage", func(w http.ResponseWriter, _ *http.Request) {
-		runtime.GC()
-		runtime.GC() // pools take two
-		var mem runtime.MemStats
-		runtime.ReadMemStats(&mem)
-		fds, _ := os.ReadDir("/proc/self/fd")
-		fmt.Fprint(w, runtime.NumGoroutine(), len(fds), mem.HeapAlloc>>10)
-	})
+	http.HandleFunc("/usage", usage)
 	return http.ListenAndServe(addr, nil)
+}
+
+func usage(w http.ResponseWriter, _ *http.Request) {
+	runtime.GC()
+	runtime.GC() // pools take two
+	var mem runtime.MemStats
+	runtime.ReadMemStats(&mem)
+	fds, _ := os.ReadDir("/proc/self/fd")
+	fmt.Fprint(w, runtime.NumGoroutine(), len(fds), mem.HeapAlloc>>10)
 }
 
 // addWitness adds the check "witnessed", to the service or to one of its peers.

@@ -224,6 +224,7 @@ func (s *soak) startPeer(service string) string {
 }
 
 func TestSoak(t *testing.T) {
+	t.Parallel()
 	s := &soak{t: t, rng: rand.New(rand.NewPCG(*seed, 0))}
 	s.cluster = lab.ClusterFor(t, lab.Options{Members: 3})
 	s.link = lab.LinkFor(t, s.cluster.Endpoints()...)
@@ -264,6 +265,10 @@ func TestSoak(t *testing.T) {
 		t.Logf("%-20s goroutines, descriptors, heap KiB: %v", name, last)
 	}
 	t.Logf("%d faults, %d answers judged; usage from %v to %v", count, s.judged.Load(), first, last)
+	assertNoGrowth(t, first, last)
+}
+
+func assertNoGrowth(t *testing.T, first, last [3]int) {
 	assert.LessOrEqual(t, last[0], first[0]+10, "goroutines")
 	assert.LessOrEqual(t, last[1], first[1]+4, "descriptors")
 	assert.LessOrEqual(t, last[2], first[2]+1024, "heap")

@@ -1,0 +1,208 @@
+//go:build linux && soak
+
+package soak
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/health/health/internal/lab"
+)
+
+type member struct {
+	addr    string
+	etcd    lab.Link
+	store   *lab.Proxy
+	process *lab.Process
+
+	excused atomic.Int64 // odd while a fault of its own may take it out, or fail its requests
+}
+
+type fleet struct {
+	t        *testing.T
+	members  []*member
+	postgres *lab.Postgres
+	cluster  *lab.Cluster
+	judged   atomic.Int64
+}
+
+func (f *fleet) start(m *member) {
+	var peers []string
+	for _, peer := range f.members {
+		peers = append(peers, peer.addr)
+	}
+	cmd := exec.Command(os.Args[0])
+	cmd.Env = []string{
+		"SOAK_REPLICA=" + m.addr, "HEALTH_PEERS=" + strings.Join(peers, ","), "SOAK_ETCD=" + strings.Join(m.etcd.Addrs(), " "),
+		"SOAK_QUEUE=" + lab.PostgresURL(f.postgres.Addr), "SOAK_STORE=" + lab.PostgresURL(m.store.Addr()),
+	}
+	m.process = lab.Run(f.t, cmd)
+}
+
+func (m *member) get(path string) (int, string) { return lab.Get("http://" + m.addr + path) }
+
+func (f *fleet) await(m *member, what string, cond func(code int, body string) bool) {
+	f.t.Helper()
+	lab.Await(f.t, m.addr+" "+what, func() bool {
+		require.False(f.t, f.t.Failed())
+		time.Sleep(100 * time.Millisecond)
+		return cond(m.get("/readyz?verbose"))
+	})
+}
+
+// watch is a balancer's view of one member: without a fault of its own, it is ready and live, and serves.
+func (f *fleet) watch(ctx context.Context, m *member) {
+	for tick := time.Tick(50 * time.Millisecond); ctx.Err() == nil && !f.t.Failed(); <-tick {
+		period := m.excused.Load()
+		ready, why := m.get("/readyz")
+		live, _ := m.get("/livez")
+		served := 200
+		if ready == 200 {
+			served, _ = m.get("/")
+		}
+		assert.NotEqual(f.t, 503, live)
+		if period%2 == 0 && period == m.excused.Load() {
+			assert.Equal(f.t, [3]int{200, 200, 200}, [3]int{ready, live, served}, "%s: %s", m.addr, why)
+			f.judged.Add(1)
+		}
+	}
+}
+
+// A fault returns its cure.
+type fault struct {
+	name   string
+	begin  func(*member) (cure func())
+	leaves bool // the member must, while the rest have no fault
+}
+
+func (f *fleet) ownFaults() []fault {
+	heal := func(err error) { require.NoError(f.t, err) }
+	return []fault{
+		{"loses the store", func(m *member) func() { m.store.Refuse(); return func() { heal(m.store.Heal()) } }, true},
+		{"loses etcd", func(m *member) func() { m.etcd.Blackhole(); return func() { heal(m.etcd.Heal()) } }, true},
+		{"fails its requests", func(m *member) func() { m.get("/break?on"); return func() { m.get("/break") } }, true},
+		{"is frozen", func(m *member) func() {
+			heal(m.process.Signal(syscall.SIGSTOP))
+			f.t.Cleanup(func() { _ = m.process.Signal(syscall.SIGCONT) })
+			return func() { heal(m.process.Signal(syscall.SIGCONT)) }
+		}, false},
+		{"restarts", func(m *member) func() {
+			heal(m.process.Signal(syscall.SIGTERM))
+			return func() { heal(m.process.Wait()); f.start(m) }
+		}, false},
+	}
+}
+
+func (f *fleet) sharedFaults() []fault {
+	return []fault{
+		{name: "the store is down", begin: func(*member) func() {
+			for _, m := range f.members {
+				m.store.Refuse()
+			}
+			return func() {
+				for _, m := range f.members {
+					require.NoError(f.t, m.store.Heal())
+				}
+			}
+		}},
+		{name: "etcd is down", begin: func(*member) func() { f.cluster.Stop(0); return func() { require.NoError(f.t, f.cluster.Start(0)) } }},
+	}
+}
+
+// settle waits until every check of every member passes, and every record is there.
+func (f *fleet) settle(etcd *clientv3.Client) {
+	for _, m := range f.members {
+		f.await(m, "passes", func(code int, body string) bool { return code == 200 && !strings.Contains(body, "warn") })
+	}
+	records, err := etcd.Get(f.t.Context(), "/replicas/", clientv3.WithPrefix(), clientv3.WithCountOnly())
+	require.NoError(f.t, err)
+	require.EqualValues(f.t, len(f.members), records.Count)
+}
+
+// TestAFleetSoaks gives one member a fault, and then another member or the whole fleet a second.
+// The first member never has a fault of its own, so its usage shows what grows.
+func TestAFleetSoaks(t *testing.T) {
+	t.Parallel()
+	f, rng := &fleet{t: t, postgres: lab.StartPostgres(t), cluster: lab.ClusterFor(t, lab.Options{})}, rand.New(rand.NewPCG(*seed, 1))
+	admin, err := sql.Open("pgx", lab.PostgresURL(f.postgres.Addr))
+	require.NoError(t, err)
+	defer admin.Close()
+	_, err = admin.Exec("CREATE TABLE handled (id int PRIMARY KEY); CREATE TABLE messages (id serial PRIMARY KEY, tries int DEFAULT 0, state text DEFAULT 'new')")
+	require.NoError(t, err)
+	for range 5 {
+		f.members = append(f.members, &member{addr: lab.Addr(t), etcd: lab.LinkFor(t, f.cluster.Endpoints()...), store: lab.LinkFor(t, f.postgres.Addr)[0]})
+	}
+	for _, m := range f.members {
+		f.start(m)
+	}
+	etcd := lab.Dial(t, f.cluster.Endpoints()...)
+	f.settle(etcd)
+
+	ctx, stop := context.WithCancel(t.Context())
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer stop()
+	for _, m := range f.members {
+		wg.Go(func() { f.watch(ctx, m) })
+	}
+	wg.Go(func() {
+		for tick := time.Tick(100 * time.Millisecond); ctx.Err() == nil; <-tick {
+			_, err := admin.Exec("INSERT INTO messages DEFAULT VALUES")
+			assert.NoError(t, err)
+		}
+	})
+
+	steady, own, rounds := &soak{t: t, url: "http://" + f.members[0].addr}, f.ownFaults(), 0
+	var first, last [3]int
+	for end := time.Now().Add(*length); time.Now().Before(end); rounds++ {
+		order, seconds := rng.Perm(len(f.members)-1), append(f.sharedFaults(), own[rng.IntN(len(own))])
+		a, b, one, other := f.members[1+order[0]], f.members[1+order[1]], own[rounds%len(own)], seconds[rounds%len(seconds)]
+		troubled := []*member{a}
+		if rounds%len(seconds) == len(seconds)-1 {
+			troubled = append(troubled, b)
+		}
+		for _, m := range troubled {
+			m.excused.Add(1)
+		}
+		cure := one.begin(a)
+		if one.leaves {
+			f.await(a, "leaves when it "+one.name, func(code int, _ string) bool { return code == 503 })
+		}
+		cureOther := other.begin(b)
+		lab.Hold(t, 2*grace, "every answer is right", func() bool { return !t.Failed() })
+		cure()
+		cureOther()
+		f.settle(etcd)
+		for _, m := range troubled {
+			m.excused.Add(1)
+		}
+		if last = steady.usage(); rounds == 0 {
+			first = last
+		}
+		t.Logf("%-45s goroutines, descriptors, heap KiB: %v", fmt.Sprint(one.name, "; ", other.name), last)
+	}
+	stop()
+	wg.Wait()
+
+	count := func(from string) (n int) {
+		require.NoError(t, admin.QueryRow("SELECT count(*) FROM "+from).Scan(&n))
+		return n
+	}
+	lab.Await(t, "every message is handled", func() bool { return count("handled") == count("messages") })
+	t.Logf("%d pairs of faults, %d answers judged, %d messages; usage from %v to %v", rounds, f.judged.Load(), count("messages"), first, last)
+	assertNoGrowth(t, first, last)
+}

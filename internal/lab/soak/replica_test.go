@@ -1,0 +1,68 @@
+//go:build linux && soak
+
+package soak
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"net/http"
+	"os"
+	"os/signal"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	_ "github.com/jackc/pgx/v5/stdlib"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+
+	"github.com/health/health/kvstore"
+	"github.com/health/health/service"
+	"github.com/health/health/sqlprobe"
+)
+
+// replica is a service with requests, a loop and a registration. Its consumer moves messages
+// from a queue that is always there into a store that is not.
+func replica(addr string) error {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	client, err := clientv3.New(kvstore.Tune(clientv3.Config{Endpoints: strings.Fields(os.Getenv("SOAK_ETCD")), Logger: zap.NewNop()}))
+	queue, queueErr := sql.Open("pgx", os.Getenv("SOAK_QUEUE"))
+	store, storeErr := sql.Open("pgx", os.Getenv("SOAK_STORE"))
+	if err := errors.Join(err, queueErr, storeErr); err != nil {
+		return err
+	}
+	svc := service.New(service.Config{Name: "soak", Grace: grace})
+	svc.Needs("store", sqlprobe.New(store, sqlprobe.Config{Query: sqlprobe.PostgresWritable}))
+	svc.Keeps("record", kvstore.NewRegistration(client, kvstore.RegistrationConfig{Key: "/replicas/" + addr, Value: "here"}))
+	svc.Loop("consumer", func(ctx context.Context) error { return consume(ctx, queue, store) }, "store")
+
+	var broken atomic.Bool
+	mux := http.NewServeMux()
+	mux.HandleFunc("/usage", usage)
+	mux.HandleFunc("/break", func(_ http.ResponseWriter, req *http.Request) { broken.Store(req.URL.Query().Has("on")) })
+	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
+		if broken.Load() {
+			w.WriteHeader(http.StatusInternalServerError)
+		}
+	})
+	return svc.Run(ctx, &http.Server{Addr: addr, Handler: mux})
+}
+
+// consume gives a message five tries. One that is taken and not given back is lost.
+func consume(ctx context.Context, queue, store *sql.DB) error {
+	var id int
+	err := queue.QueryRowContext(ctx, `UPDATE messages SET tries = tries + 1, state = 'taken'
+		WHERE id = (SELECT id FROM messages WHERE state = 'new' AND tries < 5 ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED) RETURNING id`).Scan(&id)
+	if errors.Is(err, sql.ErrNoRows) {
+		time.Sleep(100 * time.Millisecond)
+		return nil
+	} else if err != nil {
+		return err
+	}
+	_, failure := store.ExecContext(ctx, "INSERT INTO handled VALUES ($1) ON CONFLICT DO NOTHING", id)
+	_, err = queue.ExecContext(context.WithoutCancel(ctx), "UPDATE messages SET state = $1 WHERE id = $2", map[bool]string{true: "done", false: "new"}[failure == nil], id)
+	return errors.Join(failure, err)
+}
