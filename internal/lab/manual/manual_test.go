@@ -63,7 +63,7 @@ var (
 
 // The packages that it may name, each as path or name=path.
 var packages = strings.Fields(`
-	context crypto/subtle database/sql errors log log/slog rand=math/rand/v2 net/http net/http/httptest os os/signal syscall
+	context crypto/subtle crypto/x509 database/sql errors log log/slog rand=math/rand/v2 net/http net/http/httptest os os/signal syscall
 	testing testing/synctest time
 	encoding/json fmt strings google.golang.org/grpc/credentials/insecure ~/internal/lab/manual/pb
 	~ ~/backends ~/drain ~/grpchealth ~/healthtest ~/httpprobe ~/inference ~/kvstore ~/promhealth ~/reload ~/tcpprobe ~/witness
