@@ -6,7 +6,7 @@ go 1.25.0
 replace github.com/health/health => ../
 
 require (
-	github.com/health/health v0.0.0-20261229153553-dae6fdf685b4
+	github.com/health/health v0.0.0-20261229171818-86f02aa073e4
 	go.opentelemetry.io/otel v1.34.0
 	go.opentelemetry.io/otel/metric v1.34.0
 	go.opentelemetry.io/otel/trace v1.34.0
