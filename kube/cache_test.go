@@ -127,7 +127,9 @@ func TestAnInformerThatCannotListIsNotKilled(t *testing.T) {
 			assert.True(t, reg.IsLive())
 		}
 		lists.Store(true)
-		time.Sleep(15 * time.Minute)
+		time.Sleep(2 * time.Minute)
+		assert.True(t, reg.IsLive(), "it may still be backing off")
+		time.Sleep(3 * time.Minute)
 		assert.False(t, reg.IsLive(), "it could have listed by now")
 	})
 }

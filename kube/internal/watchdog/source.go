@@ -2,9 +2,13 @@ package watchdog
 
 import (
 	"context"
+	"errors"
+	"net/http/httptrace"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
@@ -46,26 +50,44 @@ func (s *Source) state(version string, current time.Time) (st state) {
 }
 
 // begin notes a call. The watch of a streamed list may open, and then fail.
-func (s *Source) begin(opts metav1.ListOptions) (end func(error)) {
+func (s *Source) begin(ctx context.Context, opts metav1.ListOptions) (_ context.Context, end func(error)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.trying = time.Now()
-	return func(err error) {
-		version, answered := s.Version(), err != nil && !isUnreachable(err) && !isForgotten(err)
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.trying = time.Now()
-		switch {
-		case answered:
-			if s.err == nil || s.version != version {
-				s.first = s.trying
+
+	// client-go obeys Retry-After inside a call, for up to five minutes. Meanwhile
+	// the only sign is a request that follows an answer.
+	var answered atomic.Bool
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GotFirstResponseByte: func() { answered.Store(true) },
+		WroteHeaders: func() {
+			if answered.Swap(false) {
+				s.note(errPutOff, opts)
 			}
-			s.err, s.last, s.version = err, s.trying, version
-		case err == nil && opts.SendInitialEvents == nil:
-			s.trying, s.err = time.Time{}, nil
-		case err == nil:
-			s.trying = time.Time{}
+		},
+	})
+	return ctx, func(err error) { s.note(err, opts) }
+}
+
+var errPutOff = apierrors.NewTooManyRequests("it tells the informer to try again later", 0)
+
+func (s *Source) note(err error, opts metav1.ListOptions) {
+	version, answered := s.Version(), err != nil && !isUnreachable(err) && !isForgotten(err)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.trying = time.Now()
+	switch {
+	case answered:
+		if s.err == nil || s.version != version {
+			s.first = s.trying
+		} else if errors.Is(err, errPutOff) {
+			err = s.err // it says more
 		}
+		s.err, s.last, s.version = err, s.trying, version
+	case err == nil && opts.SendInitialEvents == nil:
+		s.trying, s.err = time.Time{}, nil
+	case err == nil:
+		s.trying = time.Time{}
 	}
 }
 
@@ -81,7 +103,7 @@ func (s *Source) Watch(opts metav1.ListOptions) (watch.Interface, error) {
 
 // ListWithContext lists, and notes the result.
 func (s *Source) ListWithContext(ctx context.Context, opts metav1.ListOptions) (list runtime.Object, err error) {
-	end := s.begin(opts)
+	ctx, end := s.begin(ctx, opts)
 	defer func() { end(err) }()
 	if modern, ok := s.Inner.(interface {
 		ListWithContext(context.Context, metav1.ListOptions) (runtime.Object, error)
@@ -93,7 +115,7 @@ func (s *Source) ListWithContext(ctx context.Context, opts metav1.ListOptions) (
 
 // WatchWithContext opens a watch, and notes the result.
 func (s *Source) WatchWithContext(ctx context.Context, opts metav1.ListOptions) (_ watch.Interface, err error) {
-	end := s.begin(opts)
+	ctx, end := s.begin(ctx, opts)
 	defer func() { end(err) }()
 	return s.Unnoted(ctx, opts)
 }

@@ -47,7 +47,7 @@ type knowledge struct {
 	behind   *finding
 	missed   string // the first event after version; empty if the server has forgotten it
 	obstacle *finding
-	noLists  bool // the server has refused a streamed list, which a new process would need
+	unlisted int // streamed lists that must still succeed, to show that the informer could have listed
 }
 
 // A finding has lasted for as long as questions confirmed it. Those that could not tell
@@ -127,20 +127,18 @@ func (k *knowledge) note(askedAhead bool, missed string, err error, now time.Tim
 	k.asked, k.due, k.unsure, k.askAhead = now, now.Add(pace), nil, false
 	switch {
 	case askedAhead && (err == nil || apierrors.IsInvalid(err)): // an older server does not know the question
-		if k.noLists {
-			k.behind, k.noLists = new(finding), false // its time to catch up begins now
-		} else if k.behind != nil {
-			k.behind = confirm(k.behind)
+		if k.behind != nil {
+			k.behind, k.unlisted = confirm(k.behind), max(k.unlisted-1, 0)
 		}
-	case askedAhead && k.behind != nil && apierrors.IsTooManyRequests(err):
-		k.noLists = true
 	case missed != "" || isForgotten(err):
 		k.behind, k.missed, k.obstacle, k.askAhead = confirm(k.behind), cmp.Or(k.missed, missed), nil, missed == ""
 	case err == nil:
 		// A watch from a version in the server's future is silent too.
-		k.current, k.askAhead, k.behind, k.missed, k.obstacle = now, true, nil, "", nil
+		k.current, k.askAhead, k.behind, k.missed, k.obstacle, k.unlisted = now, true, nil, "", nil, 0
 	case IsRefusal(err) || apierrors.IsInternalError(err):
 		k.obstacle = confirm(k.obstacle)
+	case askedAhead && k.behind != nil:
+		k.unsure, k.unlisted = err, 2 // the informer's backoff fits between two
 	default:
 		k.unsure = err
 	}
@@ -165,7 +163,7 @@ func (w *Watchdog) Verdict() error {
 	case k.obstacle != nil:
 		return Incurable{WarnUntil(k.obstacle.lasted >= limit, obstacle(k.obstacle.err))}
 	case k.behind != nil:
-		return w.judgeLag(k, own.trying || k.noLists)
+		return w.judgeLag(k, own.trying || k.unlisted > 0)
 	case k.unsure != nil:
 		return health.Degraded(Because(CannotTell, "cannot tell whether the cache is current: %w", k.unsure))
 	}
