@@ -53,6 +53,7 @@ func TestEachMistakeInWiringGetsOneLine(t *testing.T) {
 			mistake(t, reg)
 			reg.Close()
 			time.Sleep(time.Second)
+			synctest.Wait()
 			assert.Equal(t, 1, strings.Count(log.String(), want), log.String())
 		})
 	}

@@ -274,6 +274,7 @@ func TestAGroupSeesALaterModelsTrueState(t *testing.T) {
 		require.NoError(t, err)
 		state := func() string {
 			time.Sleep(time.Minute)
+			synctest.Wait()
 			res, _ := reg.Result(bert.CheckName())
 			require.True(t, reg.IsReady())
 			return fmt.Sprint(group.IsReady(), " ", res.Status, " ", res.Reason, " ", res.Failures > 0)
