@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -143,7 +144,7 @@ func TestAFleetSoaks(t *testing.T) {
 	defer admin.Close()
 	_, err = admin.Exec("CREATE TABLE handled (id int PRIMARY KEY); CREATE TABLE messages (id serial PRIMARY KEY, tries int DEFAULT 0, state text DEFAULT 'new')")
 	require.NoError(t, err)
-	for range 5 {
+	for range replicas {
 		f.members = append(f.members, &member{addr: lab.Addr(t), etcd: lab.LinkFor(t, f.cluster.Endpoints()...), store: lab.LinkFor(t, f.postgres.Addr)[0]})
 	}
 	for _, m := range f.members {
@@ -202,7 +203,12 @@ func TestAFleetSoaks(t *testing.T) {
 		require.NoError(t, admin.QueryRow("SELECT count(*) FROM "+from).Scan(&n))
 		return n
 	}
-	lab.Await(t, "every message is handled", func() bool { return count("handled") == count("messages") })
+	lab.Await(t, "the queue is empty", func() bool { return count("messages WHERE state = 'new' AND tries < "+strconv.Itoa(maxTries)) == 0 })
+	lab.Await(t, "no message is left taken", func() bool { return count("messages WHERE state = 'taken'") == 0 })
+	assert.Zero(t, count("messages WHERE id NOT IN (SELECT id FROM handled)"), "messages that were burnt")
+	var tries int
+	require.NoError(t, admin.QueryRow("SELECT max(tries) FROM messages").Scan(&tries))
+	t.Logf("a message took %d tries at most", tries)
 	t.Logf("%d pairs of faults, %d answers judged, %d messages; usage from %v to %v", rounds, f.judged.Load(), count("messages"), first, last)
 	assertNoGrowth(t, first, last)
 }

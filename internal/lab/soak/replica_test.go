@@ -23,6 +23,12 @@ import (
 	"github.com/health/health/sqlprobe"
 )
 
+const (
+	replicas = 5
+	// The queue gives a failed message out again at once, so each replica may learn of an outage by failing the same one.
+	maxTries = replicas + 1
+)
+
 // replica is a service with requests, a loop and a registration. Its consumer moves messages
 // from a queue that is always there into a store that is not.
 func replica(addr string) error {
@@ -51,11 +57,11 @@ func replica(addr string) error {
 	return svc.Run(ctx, &http.Server{Addr: addr, Handler: mux})
 }
 
-// consume gives a message five tries. One that is taken and not given back is lost.
+// consume burns a message after maxTries. One that is taken and not given back is lost.
 func consume(ctx context.Context, queue, store *sql.DB) error {
 	var id int
 	err := queue.QueryRowContext(ctx, `UPDATE messages SET tries = tries + 1, state = 'taken'
-		WHERE id = (SELECT id FROM messages WHERE state = 'new' AND tries < 5 ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED) RETURNING id`).Scan(&id)
+		WHERE id = (SELECT id FROM messages WHERE state = 'new' AND tries < $1 ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED) RETURNING id`, maxTries).Scan(&id)
 	if errors.Is(err, sql.ErrNoRows) {
 		time.Sleep(100 * time.Millisecond)
 		return nil
