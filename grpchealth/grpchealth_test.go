@@ -326,3 +326,4 @@ func BenchmarkWatch(b *testing.B) {
 type hangsUp struct{ healthpb.Health_WatchServer }
 
 func (hangsUp) Send(*healthpb.HealthCheckResponse) error { return io.EOF }
+func (hangsUp) Context() context.Context                 { return context.Background() }
