@@ -60,7 +60,7 @@ func (s *Source) begin(ctx context.Context, opts metav1.ListOptions) (_ context.
 	var answered atomic.Bool
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GotFirstResponseByte: func() { answered.Store(true) },
-		WroteHeaders: func() {
+		GotConn: func(httptrace.GotConnInfo) { // HTTP/2 may report WroteHeaders after that request's own answer
 			if answered.Swap(false) {
 				s.note(errPutOff, opts)
 			}
