@@ -15,6 +15,7 @@ import (
 
 	"github.com/health/health"
 	"github.com/health/health/drain"
+	"github.com/health/health/internal/validate"
 )
 
 // A Server is a further one, such as an [http.Server]. If it has the method Validate() error,
@@ -32,14 +33,14 @@ type listening struct {
 // Serve adds a further server, which Run opens at addr and drains. For gRPC, use grpchealth.Join.
 func (s *Service) Serve(addr string, server Server) {
 	s.add(addr, func(p *parts) error {
-		web, isWeb := server.(*http.Server)
-		if server == nil || isWeb && web == nil {
+		if validate.IsNil(server) {
 			return fmt.Errorf("the server at %q is nil", addr)
-		} else if isWeb && s.drainer != nil {
+		}
+		if web, isWeb := server.(*http.Server); isWeb && s.drainer != nil {
 			s.drainer.Attach(web)
 		}
 		p.servers = append(p.servers, listening{server, addr})
-		return validate(server)
+		return validate.Of(server)
 	})
 }
 

@@ -27,6 +27,7 @@ import (
 
 	"github.com/health/health"
 	"github.com/health/health/drain"
+	"github.com/health/health/internal/validate"
 	"github.com/health/health/reload"
 	"github.com/health/health/traffic"
 	"github.com/health/health/witness"
@@ -185,7 +186,7 @@ type Runner interface {
 // second check called NAME.loaded.
 func (s *Service) Keeps(name string, runner Runner, opts ...Option) {
 	s.add(name, func(p *parts) error {
-		if runner == nil {
+		if validate.IsNil(runner) {
 			return fmt.Errorf("check %q: Checker is nil", name)
 		}
 		k := &kept{inner: runner}
@@ -241,7 +242,7 @@ type kept struct {
 	loaded health.Gate
 }
 
-func (k *kept) Validate() error { return validate(k.inner) }
+func (k *kept) Validate() error { return validate.Of(k.inner) }
 
 func (k *kept) Check(ctx context.Context) error {
 	err := k.inner.Check(ctx)
@@ -249,11 +250,4 @@ func (k *kept) Check(ctx context.Context) error {
 		k.loaded.Open()
 	}
 	return err
-}
-
-func validate(v any) error { // any: a checker or a server
-	if v, ok := v.(interface{ Validate() error }); ok {
-		return v.Validate()
-	}
-	return nil
 }
