@@ -9,8 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/health/health/kube/internal/watchdog"
-
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -20,6 +18,7 @@ import (
 
 	"github.com/health/health"
 	"github.com/health/health/backends"
+	"github.com/health/health/kube/internal/watchdog"
 )
 
 // EndpointsConfig configures [Endpoints]. Namespace and Service are required.

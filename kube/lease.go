@@ -8,13 +8,12 @@ import (
 	"sync"
 	"time"
 
-	"github.com/health/health/kube/internal/watchdog"
-
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"github.com/health/health"
+	"github.com/health/health/kube/internal/watchdog"
 )
 
 // LeaseConfig configures a [Lease]. The zero value works.

@@ -99,10 +99,8 @@ func (r *Reloader) Run(ctx context.Context) error {
 
 // Check returns a warning while Run is not running, or the files cannot be applied.
 func (r *Reloader) Check(context.Context) error {
-	for range 50 { // Run may be about to begin
-		if !r.running.Load() {
-			time.Sleep(5 * time.Millisecond)
-		}
+	for try := 0; try < 50 && !r.running.Load(); try++ { // Run may be about to begin
+		time.Sleep(5 * time.Millisecond)
 	}
 	if !r.running.Load() && !r.reg.IsDraining() {
 		return health.Degraded(health.WithReason(errors.New("the files are not followed: call Reloader.Run"), "not running"))

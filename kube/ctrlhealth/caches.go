@@ -134,8 +134,11 @@ func (c *caches) usable(context.Context) error {
 func (c *caches) excusing(work health.Checker) health.CheckerFunc {
 	return func(ctx context.Context) error {
 		err := work.Check(ctx)
+		if err == nil {
+			return nil
+		}
 		for _, i := range c.active() {
-			if err != nil && !i.HasSynced() {
+			if !i.HasSynced() {
 				return health.Excused(fmt.Errorf("%w; it may be waiting for the cache of %s, which has not synced", err, i.kind))
 			}
 		}
