@@ -20,7 +20,7 @@ import (
 )
 
 // lastRelease has version 1 of the reply.
-const lastRelease = "bfb93c1"
+const lastRelease = "557274e"
 
 // buildReleased returns the program in testdata, built on that release's library.
 func buildReleased(t *testing.T) string {
