@@ -11,8 +11,10 @@ import (
 func (r *Registry) IsReady() bool { return r.verdict().passes(Readiness) }
 
 // IsLive reports whether no enforced Liveness check is Fail. To err towards not
-// killing, it is true until the service has started, and from Drain or Close on;
-// and only failures after startup count. But it is false for good once a
+// killing, it is true until the service has started, and during a shutdown; and only
+// failures after startup count.
+//
+// It is false for good once a shutdown is overdue: see [Registry.Drain]. So it is once a
 // [Heartbeat] is aborted, unless that happens after Drain, or its check is not enforced.
 func (r *Registry) IsLive() bool { return r.passes(Liveness) }
 
@@ -45,8 +47,8 @@ func (r *Registry) passes(p Probe) bool {
 	return r.verdict().passes(p)
 }
 
-// catchUp comes before a look at liveness. A heartbeat must not keep a closed
-// registry alive, so it cannot tell one of its Abort.
+// catchUp comes before a look at liveness. Nothing may keep a closed registry in memory,
+// so no heartbeat tells it of an Abort, and no timer that its shutdown is overdue.
 func (r *Registry) catchUp() {
 	if r.verdict().has(isClosed | verdict(Liveness)) {
 		r.locked(r.hearAbortsLocked)
@@ -118,7 +120,9 @@ func judge(p *phase, holding tally) (v verdict) {
 			v |= bits
 		}
 	}
-	live := holding.dead == 0 && (holding.liveness == 0 || !p.judgesLiveness())
+	ended := holding.dead > 0 || p.shutdown.overdue
+	failing := holding.liveness > 0 && p.judgesLiveness()
+	live := !ended && !failing
 	fit := p.started && live && !p.leaving() && !p.maintenance && holding.startup == 0
 	set(verdict(Startup), p.started)
 	set(verdict(Liveness), live)
@@ -133,6 +137,7 @@ func judge(p *phase, holding tally) (v verdict) {
 
 // publishVerdictLocked stores the verdict, and reports whether it has moved.
 func (r *Registry) publishVerdictLocked() bool {
+	r.noteOverdueLocked(r.clock.Now())
 	before, v := r.verdict(), judge(&r.phase, r.holding)
 	if r.groups.publish(before, v) || v != before {
 		r.published.Store(uint32(v))

@@ -97,7 +97,8 @@ func (h *Heartbeat) TrackNamed(name string) (done func()) {
 // verdicts have changed when Abort returns. The first reason stays; it may be nil.
 //
 // On Liveness, the process is then not live for good: during startup, and after
-// Close, too. Only an Abort that comes after Drain is forgiven.
+// Close, too. Only an Abort that comes after Drain is forgiven, for as long as
+// the shutdown is.
 func (h *Heartbeat) Abort(err error) {
 	cause := errAborted
 	if err != nil {

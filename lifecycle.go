@@ -1,11 +1,13 @@
 package health
 
 import (
+	"errors"
 	"log/slog"
 	"time"
 
 	"github.com/health/health/internal/counted"
 	"github.com/health/health/internal/track"
+	"github.com/health/health/internal/wakeup"
 )
 
 // A phase records which steps of the life cycle have been taken.
@@ -15,6 +17,39 @@ type phase struct {
 	drainedAt time.Time // of the first call of Drain, if only after Close
 	pausedAt  time.Time
 	history   history // of being taken out, and put back
+	shutdown  shutdown
+}
+
+// shutdownLimit is how long a shutdown excuses liveness, beyond the time that it has asked for.
+const shutdownLimit = 5 * time.Minute
+
+var errOverdue = errors.New("the shutdown is overdue: the process should have ended minutes ago")
+
+// A shutdown begins with the first call of Drain or Close. It goes by real time: a
+// pause may never be resumed, and a replica that is leaving has no future to protect.
+type shutdown struct {
+	began   time.Duration // as the clock's real time
+	needs   time.Duration // the longest timeout that DrainWithin was given
+	overdue bool
+}
+
+// overdueAt returns the first instant of real time at which the shutdown is overdue.
+// It is wakeup.Never if there is no shutdown, or if that is overdue already.
+func (p *phase) overdueAt() time.Duration {
+	if !p.leaving() || p.shutdown.overdue {
+		return wakeup.Never
+	}
+	return wakeup.After(p.shutdown.began+shutdownLimit+time.Nanosecond, p.shutdown.needs)
+}
+
+// noteOverdueLocked ends a shutdown's excuse, if its time is up.
+func (r *Registry) noteOverdueLocked(now counted.Moment) {
+	if now.Real < r.phase.overdueAt() {
+		return
+	}
+	r.phase.shutdown.overdue = true
+	r.log.Add(slog.LevelError, "health: the shutdown is overdue, so liveness fails for good", nil,
+		"began_ago", (now.Real - r.phase.shutdown.began).Round(time.Second))
 }
 
 func (p *phase) leaving() bool { return p.draining || p.closed }
@@ -130,17 +165,27 @@ func (r *Registry) setMaintenanceLocked(on bool, variable string, now counted.Mo
 	r.log.Add(slog.LevelInfo, msg, nil, "from", !on, "to", on, "variable", variable)
 }
 
-// Drain turns readiness off before it returns, for good. Liveness passes from
-// then on, so that a replica is not restarted while it finishes its work, unless
-// a [Heartbeat] has been aborted already.
-func (r *Registry) Drain() {
+// Drain turns readiness off before it returns, for good. Liveness passes for the
+// next five minutes, so that a replica is not restarted while it finishes its work,
+// unless a [Heartbeat] has been aborted already.
+//
+// A process that is still there after that will never serve again, so liveness then
+// fails for good. Pause, Close and further calls of Drain do not put that off.
+func (r *Registry) Drain() { r.DrainWithin(0) }
+
+// DrainWithin is [Registry.Drain] for a shutdown that may itself take as long as
+// timeout: the five minutes come on top of that. Of several calls the longest timeout
+// counts, from the first call on.
+func (r *Registry) DrainWithin(timeout time.Duration) {
 	r.locked(func(now counted.Moment) {
+		r.phase.shutdown.needs = max(r.phase.shutdown.needs, timeout)
 		if r.phase.drainedAt.IsZero() {
 			r.hearAbortsLocked(now)
 			r.phase.drainedAt = now.Wall
 		}
 		if !r.phase.leaving() {
 			r.phase.draining = true
+			r.phase.shutdown.began = now.Real
 			r.phase.takeOut(ErrDraining, now)
 			r.log.Add(slog.LevelInfo, "health draining: readiness is off for good", nil)
 		}
@@ -149,11 +194,15 @@ func (r *Registry) Drain() {
 
 // Close turns readiness off, cancels running attempts and ends every Watch. It
 // does not wait for a checker, and waits at most 250ms for the log to be
-// written. It may be called more than once.
+// written. It may be called more than once. If no Drain came before it, it begins
+// the five minutes for which a shutdown excuses liveness.
 func (r *Registry) Close() {
 	r.locked(func(now counted.Moment) {
 		if r.phase.closed {
 			return
+		}
+		if !r.phase.draining {
+			r.phase.shutdown.began = now.Real
 		}
 		r.phase.closed = true
 		for _, e := range r.checks {

@@ -134,7 +134,7 @@ func (s *survey) report() Report {
 
 // Err returns nil exactly when the probe passes. Otherwise it returns a
 // *multierror.Error: first [ErrNotStarted], [ErrMaintenance], [ErrDraining] and
-// [ErrClosed] where they apply,
+// [ErrClosed] where they apply, and an error for a shutdown that is overdue;
 // then one error for each check that holds the probe back, in name
 // order. [errors.Is] and [errors.As] reach the checkers' own errors.
 func (r *Registry) Err(p Probe) error {
@@ -301,6 +301,7 @@ func (r *Registry) obstaclesLocked(p, failing Probe, s *survey) (blocking Probe)
 	note(ErrMaintenance, Readiness, r.phase.maintenance)
 	note(ErrDraining, Readiness, r.phase.draining)
 	note(ErrClosed, Startup, r.phase.closed)
+	note(errOverdue, notDead, r.phase.shutdown.overdue)
 	return blocking
 }
 

@@ -32,6 +32,9 @@ type schedule struct {
 func (r *Registry) armLocked(now counted.Moment) {
 	s := &r.schedule
 	_, first := s.queue.First()
+	if !r.phase.closed {
+		first = min(first, r.phase.overdueAt())
+	}
 	switch next, set := min(first, r.clock.Pulse()), s.alarm > now.Real; {
 	case next == wakeup.Never:
 		if set {
