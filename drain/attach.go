@@ -2,7 +2,9 @@ package drain
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"strings"
@@ -12,8 +14,11 @@ import (
 // This file lets a drainer see an HTTP server's requests and connections.
 
 // Attach lets the drainer see a server's requests and connections. Call it once the
-// server has its Handler and any ConnState, and before it serves. A second call does
-// nothing.
+// server has all its fields, and before it serves. A second call does nothing.
+//
+// If the server's BaseContext ends as the drain begins, as the signal's context does,
+// requests do not hear of that until just before Timeout. WebSockets and streams of
+// events hear of it when the servers stop.
 func (d *Drainer) Attach(server *http.Server) {
 	if w, ok := server.Handler.(*wrapper); !ok || w.d != d {
 		server.Handler = d.Wrap(cmp.Or[http.Handler](server.Handler, http.DefaultServeMux))
@@ -21,9 +26,13 @@ func (d *Drainer) Attach(server *http.Server) {
 	if _, again := d.attached.LoadOrStore(server, nil); again {
 		return
 	}
-	spare, own := new(spareConns), server.ConnState
+	d.postponeContexts(server)
+
+	spare := new(spareConns)
+	own := server.ConnState
 	server.ConnState = func(conn net.Conn, state http.ConnState) {
-		if spare.note(conn, state); own != nil {
+		spare.note(conn, state)
+		if own != nil {
 			own(conn, state)
 		}
 	}
@@ -43,15 +52,43 @@ func (d *Drainer) Wrap(next http.Handler) http.Handler {
 	return &wrapper{d, next}
 }
 
-// unattached returns an error for each HTTP server that the drainer cannot see.
-func (d *Drainer) unattached(servers []Server) (errs []error) {
-	for i, s := range servers {
-		server, isHTTP := s.(*http.Server)
-		if _, attached := d.attached.Load(server); isHTTP && !attached && (server.ConnState == nil || !d.wraps.Load()) {
-			errs = append(errs, fmt.Errorf("drain: server %d is not attached, so it may lose requests: call Drainer.Attach before it serves", i+1))
+// reportUnattached logs and returns an error for each HTTP server whose requests the
+// drainer cannot see. A server that only answers probes has none to see.
+func (d *Drainer) reportUnattached(parts []Part) error {
+	var errs []error
+	for _, part := range parts {
+		server, isHTTP := part.Server.(*http.Server)
+		if !isHTTP || part.Stage == Probes || d.sees(server) {
+			continue
 		}
+		err := fmt.Errorf("drain: %s is not attached, so it may lose requests: call Drainer.Attach before it serves", part.Name)
+		d.log.Add(slog.LevelError, err.Error(), nil)
+		errs = append(errs, err)
 	}
-	return errs
+	return errors.Join(errs...)
+}
+
+// sees reports whether a server has been given to Attach, or seems to have both of its halves.
+func (d *Drainer) sees(server *http.Server) bool {
+	_, attached := d.attached.Load(server)
+	hasBothHalves := server.ConnState != nil && d.wraps.Load()
+	return attached || hasBothHalves
+}
+
+// A requestKind holds what a drain needs to know of a request.
+type requestKind struct {
+	grpc    bool
+	upgrade bool // It asks for another protocol, as a WebSocket does.
+	endless bool // It may have no end of its own.
+}
+
+func kindOf(req *http.Request) requestKind {
+	upgrade := req.Header.Get("Upgrade") != ""
+	return requestKind{
+		grpc:    strings.HasPrefix(req.Header.Get("Content-Type"), "application/grpc"),
+		upgrade: upgrade,
+		endless: upgrade || strings.Contains(req.Header.Get("Accept"), "text/event-stream"),
+	}
 }
 
 type wrapper struct {
@@ -60,44 +97,65 @@ type wrapper struct {
 }
 
 func (h *wrapper) ServeHTTP(w http.ResponseWriter, req *http.Request) {
-	d := h.d
-	upgrade := req.Header.Get("Upgrade")
-	isGRPC, isH2C := strings.HasPrefix(req.Header.Get("Content-Type"), "application/grpc"), req.Method == "PRI" || upgrade == "h2c"
-	if (isGRPC || isH2C) && !d.sawGRPC.Load() {
+	d, kind := h.d, kindOf(req)
+
+	// With x/net's h2c, a whole connection arrives as one request, and may carry any call.
+	wholeConnection := req.Method == "PRI"
+	mayBeGRPC := kind.grpc || wholeConnection || req.Header.Get("Upgrade") == "h2c"
+	if mayBeGRPC && !d.sawGRPC.Load() {
 		d.sawGRPC.Store(true)
 	}
-	if req.Method == "PRI" { // a whole connection, for x/net's h2c
+	if wholeConnection {
 		h.next.ServeHTTP(w, req)
 		return
 	}
+
 	d.running.Add(1)
 	defer d.leave()
-	endless := upgrade != "" || strings.Contains(req.Header.Get("Accept"), "text/event-stream")
-	if !endless {
-		defer d.traffic.ran(time.Now())
+	if kind.endless {
+		var release func()
+		req, release = d.endWhenStopping(req)
+		defer release()
+	} else {
+		defer d.arrivals.noteDuration(time.Now())
 	}
-	began := d.began.Load()
-	if began == nil {
+	if began := d.began.Load(); began != nil {
+		h.serveInDrain(w, req, kind, *began)
+	} else {
 		h.next.ServeHTTP(w, req)
-		return
 	}
+}
+
+func (h *wrapper) serveInDrain(w http.ResponseWriter, req *http.Request, kind requestKind, began time.Time) {
+	d := h.d
 	// Saying so in a response is safe. Closing an idle connection, as
 	// SetKeepAlivesEnabled does, races with the client's next request.
-	if upgrade == "" && d.maySendAway(req, *began) {
+	if !kind.upgrade && d.maySendAway(req, began) {
 		w.Header().Set("Connection", "close")
 	}
-	// A gRPC client keeps its connection until the server stops, and then moves without a loss.
-	if d.IsProbe(req) || isGRPC && req.ProtoMajor == 2 && !d.traffic.isNewClient(req.RemoteAddr) {
+	if !d.restartsQuiet(req, kind) {
 		h.next.ServeHTTP(w, req)
 		return
 	}
-	v := d.traffic.arrive(endless)
+	v := d.arrivals.arrive(kind.endless)
 	defer v.leave()
 	v.ear.Serve(req.Context(), h.next, w, req, v)
 }
 
+// restartsQuiet reports whether a request shows that clients are still sent here.
+func (d *Drainer) restartsQuiet(req *http.Request, kind requestKind) bool {
+	if d.IsProbe(req) {
+		return false
+	}
+	if kind.grpc && req.ProtoMajor == 2 {
+		// A gRPC client keeps its connection until the server stops, and then moves without a loss.
+		return d.arrivals.isNewClient(req.RemoteAddr)
+	}
+	return true
+}
+
 func (d *Drainer) leave() {
-	if d.running.Add(-1) == 0 && d.began.Load() != nil {
+	if d.running.Add(-1) == 0 && d.HasBegun() {
 		signal(d.idle)
 	}
 }

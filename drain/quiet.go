@@ -8,139 +8,175 @@ import (
 	"github.com/health/health/internal/probemark"
 )
 
-// traffic tells when requests have stopped arriving, and how long they take. It is
+// arrivals tells when requests have stopped arriving, and how long they take. It is
 // safe for concurrent use.
-type traffic struct {
-	cfg     *Config
-	decided chan struct{}        // signals that a visit has turned out to be a probe
-	slowest atomic.Pointer[slow] // of the recent requests that a drain could wait for
+type arrivals struct {
+	cfg     Config
+	decided chan struct{} // It is signalled when a visit turns out to be a probe.
+
+	// slowest is the longest of the recent requests that a drain could wait for.
+	slowest atomic.Pointer[slowRequest]
 
 	mu      sync.Mutex
-	last    time.Time           // the latest arrival of a finished visit
-	running map[*visit]struct{} // those known to be probes are left out
-	clients map[string]bool
+	last    time.Time           // This is the latest arrival of a visit that has ended.
+	running map[*visit]struct{} // Those that are known to be probes are left out.
+	clients map[string]bool     // These addresses have made a gRPC call during the drain.
 }
 
-type slow struct {
+func newArrivals(cfg Config) *arrivals {
+	return &arrivals{
+		cfg:     cfg,
+		decided: make(chan struct{}, 1),
+		running: map[*visit]struct{}{},
+		clients: map[string]bool{},
+	}
+}
+
+type slowRequest struct {
 	took  time.Duration
 	ended time.Time
 }
 
-// recent is how long a slow request is remembered.
-const recent = 2 * time.Minute
+// isRecent reports whether there is such a request, and it is still worth remembering.
+func (s *slowRequest) isRecent() bool { return s != nil && time.Since(s.ended) < 2*time.Minute }
 
-// ran notes the end of a request, in a drain or before it.
-func (t *traffic) ran(arrived time.Time) {
+// noteDuration is called at the end of a request, in a drain or before it.
+func (a *arrivals) noteDuration(arrived time.Time) {
 	took := time.Since(arrived)
-	if took < t.cfg.Timeout/10 || !t.canFinish(took) {
+	if took < a.cfg.Timeout/10 || !a.canFinish(took) {
 		return
 	}
-	for next := (&slow{took, arrived.Add(took)}); ; {
-		old := t.slowest.Load()
-		if old != nil && old.took > took && time.Since(old.ended) < recent || t.slowest.CompareAndSwap(old, next) {
+	this := &slowRequest{took: took, ended: arrived.Add(took)}
+	for {
+		old := a.slowest.Load()
+		if old.isRecent() && old.took > took {
+			return
+		}
+		if a.slowest.CompareAndSwap(old, this) {
 			return
 		}
 	}
 }
 
 // canFinish reports whether any wait leaves a request of that length its time.
-func (t *traffic) canFinish(took time.Duration) bool { return took <= t.cfg.Timeout-t.cfg.Delay }
+func (a *arrivals) canFinish(took time.Duration) bool { return took <= a.cfg.Timeout-a.cfg.Delay }
 
 // A visit is a request that arrived during the drain. It may yet turn out to be a
 // probe, by reaching one of the library's handlers.
 type visit struct {
-	ear     probemark.Ear
-	traffic *traffic
-	arrived time.Time
-	endless bool
+	ear      probemark.Ear
+	arrivals *arrivals
+	arrived  time.Time
+	endless  bool
 }
 
-func (t *traffic) arrive(endless bool) *visit {
-	v := &visit{traffic: t, arrived: time.Now(), endless: endless}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.running[v] = struct{}{}
+func (a *arrivals) arrive(endless bool) *visit {
+	v := &visit{arrivals: a, arrived: time.Now(), endless: endless}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.running[v] = struct{}{}
 	return v
 }
 
 // Probed forgets the visit.
 func (v *visit) Probed() {
-	v.traffic.mu.Lock()
-	defer v.traffic.mu.Unlock()
-	delete(v.traffic.running, v)
-	signal(v.traffic.decided)
+	a := v.arrivals
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	delete(a.running, v)
+	signal(a.decided)
 }
 
 func (v *visit) leave() {
-	t := v.traffic
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if _, ok := t.running[v]; ok && v.arrived.After(t.last) {
-		t.last = v.arrived
+	a := v.arrivals
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if _, counts := a.running[v]; counts && v.arrived.After(a.last) {
+		a.last = v.arrived
 	}
-	delete(t.running, v)
+	delete(a.running, v)
 }
 
-func (t *traffic) touch() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.last = time.Now()
+func (a *arrivals) touch() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.last = time.Now()
 }
 
-func (t *traffic) isNewClient(addr string) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	seen := t.clients[addr]
-	t.clients[addr] = true
+func (a *arrivals) isNewClient(addr string) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	seen := a.clients[addr]
+	a.clients[addr] = true
 	return !seen
 }
 
-// look returns the latest arrival that counts. undecided says that some visit up to
-// then may yet be a probe: it has Quiet to show that. need is how long a request may take.
-func (t *traffic) look(before time.Time) (last time.Time, undecided bool, need time.Duration) {
-	if s := t.slowest.Load(); s != nil && time.Since(s.ended) < recent {
-		need = s.took
+// An activity is what the requests show at one moment.
+type activity struct {
+	// lastArrival is that of the latest request which is known to be no probe.
+	lastArrival time.Time
+
+	// undecided says that some visit may yet turn out to be a probe. It has Quiet to do so.
+	undecided bool
+
+	// needed is how much time to leave for a request that arrives now.
+	needed time.Duration
+}
+
+// activityUntil takes only the visits that arrived up to end for undecided.
+func (a *arrivals) activityUntil(end time.Time) activity {
+	var longest time.Duration
+	if slowest := a.slowest.Load(); slowest.isRecent() {
+		longest = slowest.took
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	last = t.last
-	for v := range t.running {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	seen := activity{lastArrival: a.last}
+	for v := range a.running {
 		age := time.Since(v.arrived)
-		if age < t.cfg.Quiet {
-			undecided = undecided || !v.arrived.After(before)
-		} else if v.arrived.After(last) {
-			last = v.arrived
+		mayBeProbe := age < a.cfg.Quiet
+		if mayBeProbe && !v.arrived.After(end) {
+			seen.undecided = true
 		}
-		if !v.endless && t.canFinish(age) {
-			need = max(need, age)
+		if !mayBeProbe && v.arrived.After(seen.lastArrival) {
+			seen.lastArrival = v.arrived
+		}
+		if !v.endless && a.canFinish(age) {
+			longest = max(longest, age)
 		}
 	}
-	return last, undecided, need + need/4
+	seen.needed = longest + longest/4
+	return seen
 }
 
 // awaitQuiet waits for Delay and a quiet period, and reports whether there was one. It
 // gives up when the time that is left is what requests need.
-func (t *traffic) awaitQuiet(began time.Time) bool {
-	from := began.Add(t.cfg.Delay)
-	time.Sleep(time.Until(from))
+func (a *arrivals) awaitQuiet(began time.Time) bool {
+	quietSince := began.Add(a.cfg.Delay)
+	time.Sleep(time.Until(quietSince))
 	for {
-		last, undecided, need := t.look(from.Add(t.cfg.Quiet))
-		if last.After(from) {
-			from = last
+		seen := a.activityUntil(quietSince.Add(a.cfg.Quiet))
+		if seen.lastArrival.After(quietSince) {
+			quietSince = seen.lastArrival
 		}
-		pause, left := time.Until(from.Add(t.cfg.Quiet)), min(t.cfg.longestWait(), t.cfg.Timeout-need)-time.Since(began)
-		var decided <-chan struct{}
-		switch {
-		case pause <= 0 && !undecided:
+		untilQuiet := time.Until(quietSince.Add(a.cfg.Quiet))
+		untilGivingUp := min(a.cfg.longestWait(), a.cfg.Timeout-seen.needed) - time.Since(began)
+		if untilQuiet <= 0 && !seen.undecided {
 			return true
-		case left <= 0:
+		}
+		if untilGivingUp <= 0 {
 			return false
-		case pause <= 0:
-			pause, decided = left, t.decided
+		}
+
+		// Look again soon in any case, since running requests grow older.
+		pause := min(untilGivingUp, a.cfg.moment()/5)
+		if untilQuiet > 0 {
+			time.Sleep(min(pause, untilQuiet))
+			continue
 		}
 		select {
-		case <-decided:
-		case <-time.After(min(pause, left, t.cfg.moment()/5)): // running requests grow older
+		case <-a.decided:
+		case <-time.After(pause):
 		}
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"google.golang.org/grpc/stats"
 
 	"github.com/health/health/drain"
-	"github.com/health/health/internal/httpfirst"
 	"github.com/health/health/internal/usercode"
 )
 
@@ -30,10 +29,10 @@ func Stopper(server *grpc.Server) drain.Server {
 	if server == nil {
 		return nil
 	}
-	return drain.ServerFunc(func(ctx context.Context) error {
-		httpfirst.Wait(ctx)
-		return stop(ctx, server)
-	})
+	return drain.Part{
+		Stage:  drain.InnerServers,
+		Server: drain.ServerFunc(func(ctx context.Context) error { return stop(ctx, server) }),
+	}
 }
 
 func stop(ctx context.Context, server *grpc.Server) error {
