@@ -24,6 +24,7 @@ type answer struct {
 	route      string
 	showErrors bool
 	unmatched  []string // exclusions that name no check, quoted
+	withheld   bool     // the history was asked for, and may not be shown
 	body       []byte
 }
 
@@ -32,7 +33,12 @@ var answers = sync.Pool{New: func() any { return new(answer) }}
 func (h *handler) newAnswer(req *http.Request, q query) *answer {
 	a := answers.Get().(*answer)
 	// Asked before the survey, so that a slow ShowErrors cannot age the verdict.
-	a.route, a.withHistory, a.showErrors = h.route, q.history, h.reg.mayShowErrors(req)
+	a.route = h.route
+	a.showErrors = h.reg.showErrors != nil && allows(h.reg.showErrors, req)
+	if q.history {
+		a.withHistory = a.showErrors || h.reg.showHistory == nil || allows(h.reg.showHistory, req)
+		a.withheld = !a.withHistory
+	}
 	return a
 }
 
@@ -46,9 +52,10 @@ func (a *answer) recycle() {
 	answers.Put(a)
 }
 
-func (r *Registry) mayShowErrors(req *http.Request) bool {
-	defer func() { _ = recover() }() // a panic means no, and the probe is still answered
-	return r.showErrors != nil && r.showErrors(req)
+// allows asks one of the user's rules. A panic means no, and the probe is still answered.
+func allows(rule func(*http.Request) bool, req *http.Request) bool {
+	defer func() { _ = recover() }()
+	return rule(req)
 }
 
 var errStarting = errors.New("not started: an excluded check has yet to pass once")
@@ -122,8 +129,8 @@ func (a *answer) appendText(b []byte, status Status) []byte {
 		}
 		b = a.appendHistory(append(b, '\n'), f.history)
 	}
-	if len(a.unmatched) > 0 {
-		b = put(b, "warn: ", a.unmatchedNote(), "\n")
+	for _, note := range a.notes() {
+		b = put(b, "warn: ", note, "\n")
 	}
 	b = put(b, a.route)
 	if status == Fail {
@@ -196,8 +203,15 @@ func (a *answer) cause(err error, reason string) string {
 	return safetext.Error(err, maxShownError)
 }
 
-func (a *answer) unmatchedNote() string {
-	return "some health checks cannot be excluded: no matches for " + strings.Join(a.unmatched, ",")
+// notes say which parts of the request could not be followed.
+func (a *answer) notes() (notes []string) {
+	if len(a.unmatched) > 0 {
+		notes = append(notes, "some health checks cannot be excluded: no matches for "+strings.Join(a.unmatched, ","))
+	}
+	if a.withheld {
+		notes = append(notes, "the history is withheld: send the token, or ask the probes' own port")
+	}
+	return notes
 }
 
 // put appends the parts.
@@ -237,9 +251,7 @@ type jsonTransition struct {
 
 func (a *answer) document(status Status) *document {
 	doc := &document{Status: status.String(), Output: oneLine(a.obstacles), History: a.jsonHistory(a.history)}
-	if len(a.unmatched) > 0 {
-		doc.Notes = []string{a.unmatchedNote()}
-	}
+	doc.Notes = a.notes()
 	results := make([]jsonResult, len(a.findings))
 	doc.Checks = make(map[string][]jsonResult, len(results))
 	for i := range results {

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/go-multierror"
 
 	"github.com/health/health/internal/counted"
+	"github.com/health/health/internal/envvalue"
 	"github.com/health/health/internal/safetext"
 	"github.com/health/health/internal/track"
 	"github.com/health/health/internal/vars"
@@ -36,6 +37,10 @@ func environment(env map[string]string) map[string]string {
 // Call it before Start, so that the variable is not reported as a stray.
 func (r *Registry) Variable(suffix string) (name, value string) {
 	r.locked(func(counted.Moment) { name, value = r.claims.Declare(r.env.Load(), suffix) })
+	if why := envvalue.WhyUnusable(value); why != nil {
+		r.log.Add(slog.LevelError, "health variable cannot be read, and counts as unset", why, "variable", name)
+		return name, ""
+	}
 	return name, value
 }
 
@@ -112,6 +117,7 @@ func (r *Registry) planLocked(env *vars.Set, validated map[*entry]error) (p plan
 	}
 	maintenance, err := env.Maintenance()
 	errs := multierror.Append(&multierror.Error{ErrorFormat: oneLine}, err)
+	errs.Errors = append(errs.Errors, r.claims.Unusable(env)...)
 	reported := map[string]bool{} // checks may share a flag
 	for _, e := range r.inOrderLocked() {
 		to, unreadable := env.Apply(e.Name, e.Flag, e.policy())

@@ -42,6 +42,10 @@ type Config struct {
 	// may, and that answers give only the reason: see [WithReason].
 	ShowErrors func(*http.Request) bool
 
+	// ShowHistory says whether a request may see the checks' past, which the query
+	// "history" asks for. One that may see error text may see that too. Nil means that any may.
+	ShowHistory func(*http.Request) bool
+
 	// Hook is called round each attempt, for tracing. Nil means none.
 	Hook Hook
 }
@@ -53,12 +57,13 @@ type Config struct {
 type Registry struct {
 	published atomic.Uint32 // a verdict
 
-	env        atomic.Pointer[vars.Set] // replaced under the lock
-	tracer     tracer
-	showErrors func(*http.Request) bool
-	log        logqueue.Queue
-	lifetime   context.Context // ends at Close
-	end        context.CancelFunc
+	env         atomic.Pointer[vars.Set] // replaced under the lock
+	tracer      tracer
+	showErrors  func(*http.Request) bool
+	showHistory func(*http.Request) bool
+	log         logqueue.Queue
+	lifetime    context.Context // ends at Close
+	end         context.CancelFunc
 
 	mu         sync.Mutex // guards the rest, and every entry; see locked
 	checks     map[string]*entry
@@ -81,13 +86,14 @@ type Registry struct {
 func New(cfg Config) *Registry {
 	env := vars.New(cfg.EnvPrefix, environment(cfg.Env))
 	r := &Registry{
-		showErrors: cfg.ShowErrors,
-		log:        logqueue.Queue{Logger: cfg.Logger},
-		checks:     map[string]*entry{},
-		claims:     vars.NewClaims(env),
-		clock:      counted.New(time.Now()),
-		groups:     groups{byName: map[string]*Group{}, byCheck: map[string][]*Group{}},
-		watch:      audience{watchers: map[*watcher]struct{}{}},
+		showErrors:  cfg.ShowErrors,
+		showHistory: cfg.ShowHistory,
+		log:         logqueue.Queue{Logger: cfg.Logger},
+		checks:      map[string]*entry{},
+		claims:      vars.NewClaims(env),
+		clock:       counted.New(time.Now()),
+		groups:      groups{byName: map[string]*Group{}, byCheck: map[string][]*Group{}},
+		watch:       audience{watchers: map[*watcher]struct{}{}},
 	}
 	r.tracer.hook, r.tracer.log = cfg.Hook, &r.log
 	r.lifetime, r.end = context.WithCancel(context.Background())

@@ -50,7 +50,7 @@ func (s *shutdown) run() error {
 	notLive := s.postMortem()
 	unattached := s.reportUnattached(s.parts)
 
-	s.reg.Drain()
+	s.reg.DrainWithin(s.cfg.Timeout)
 	intake := s.begin(ctx, Intake)
 
 	s.awaitClients()

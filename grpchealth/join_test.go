@@ -2,6 +2,7 @@ package grpchealth_test
 
 import (
 	"context"
+	"net"
 	"net/http"
 	"testing"
 	"testing/synctest"
@@ -13,6 +14,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 
+	"github.com/health/health/drain"
 	"github.com/health/health/grpchealth"
 	"github.com/health/health/healthtest"
 	"github.com/health/health/service"
@@ -57,4 +59,41 @@ func TestJoinsMistakesComeFromRun(t *testing.T) {
 	svc := service.New(service.Config{})
 	grpchealth.Join(svc, "127.0.0.1:0", grpchealth.ServerConfig{Services: map[string][]string{"shop": {"typo"}}})
 	assert.ErrorContains(t, svc.Run(t.Context(), &http.Server{Addr: "127.0.0.1:0"}), "typo")
+}
+
+func TestACallThroughServeHTTPFinishesAtTheStop(t *testing.T) {
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	svc := service.New(service.Config{
+		Drain: drain.Config{Delay: time.Millisecond, Quiet: time.Millisecond, Timeout: 10 * time.Second},
+		Listen: func(addr string) (net.Listener, error) {
+			if addr == "web" {
+				return l, nil
+			}
+			return net.Listen("tcp", addr)
+		},
+	})
+	ctx, signal := context.WithCancel(t.Context())
+	desc := healthpb.Health_ServiceDesc
+	desc.ServiceName = "shop"
+	server := grpchealth.Join(svc, "127.0.0.1:0", grpchealth.ServerConfig{})
+	server.RegisterService(&desc, shop{serve: func(ctx context.Context) error {
+		signal()
+		<-svc.Drainer().Stopping()
+		select { // A gRPC server that stopped first would cut the call by now.
+		case <-ctx.Done():
+		case <-time.After(time.Second):
+		}
+		return nil
+	}})
+	web := &http.Server{Addr: "web", Handler: server, Protocols: new(http.Protocols)}
+	web.Protocols.SetUnencryptedHTTP2(true)
+	ended := make(chan error)
+	go func() { ended <- svc.Run(ctx, web) }()
+
+	conn, err := grpc.NewClient(l.Addr().String(), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	require.NoError(t, err)
+	defer conn.Close()
+	assert.NoError(t, invoke(conn, "/shop/Check"))
+	assert.NoError(t, <-ended)
 }

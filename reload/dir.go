@@ -70,13 +70,13 @@ func readValue(path string) string {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		if _, err := os.Readlink(path); err == nil {
-			return "(a link that leads nowhere)"
+			return envvalue.Unusable("its file is a link that leads nowhere")
 		}
 		return "" // it has just been deleted
 	case err != nil:
-		return "(cannot be read: " + err.Error() + ")"
+		return envvalue.Unusable("its file cannot be read: " + err.Error())
 	case len(value) > maxValue:
-		return "(a file of more than 1 KiB)"
+		return envvalue.Unusable("its file holds more than 1 KiB")
 	}
 	return string(value)
 }

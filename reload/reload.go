@@ -14,8 +14,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"sync/atomic"
@@ -23,13 +25,14 @@ import (
 
 	"github.com/health/health"
 	"github.com/health/health/internal/logqueue"
+	"github.com/health/health/internal/safetext"
 	"github.com/health/health/internal/validate"
 )
 
 // Config configures a [Reloader]. The zero value reads nothing.
 type Config struct {
 	// Dirs are the directories to read; a later one wins. One that does not exist
-	// is empty.
+	// is empty, and the log names it.
 	Dirs []string
 
 	// Interval is the pause between two readings. Zero means 2s.
@@ -48,6 +51,7 @@ type Reloader struct {
 	// Run owns these.
 	applied map[string]string
 	sources map[string]bool // the files that had a value at the last look
+	missing map[string]bool // the directories that did not exist at the last look
 }
 
 // New reads the files and applies them. Call it before the registry's Start, so
@@ -65,7 +69,7 @@ func New(reg *health.Registry, cfg Config) (*Reloader, error) {
 		return nil, err
 	}
 	cfg.Dirs, cfg.Interval = slices.Clone(cfg.Dirs), cmp.Or(cfg.Interval, 2*time.Second)
-	r := &Reloader{reg: reg, cfg: cfg, log: logqueue.Queue{Logger: reg.Logger()}}
+	r := &Reloader{reg: reg, cfg: cfg, log: logqueue.Queue{Logger: reg.Logger()}, missing: map[string]bool{}}
 	if err := r.apply(); err != nil {
 		// Whoever looks into a crash loop searches the log for the same words as in a running pod.
 		r.log.Add(slog.LevelError, "health variable files cannot be applied: the process cannot start", err)
@@ -122,6 +126,7 @@ func (r *Reloader) apply() error {
 		time.Sleep(rewriteTime)
 		vars, lost, err = r.read()
 	}
+	r.reportMissingDirs()
 	if err != nil || r.applied != nil && maps.Equal(vars, r.applied) {
 		return err
 	}
@@ -152,6 +157,19 @@ func (r *Reloader) read() (vars map[string]string, lost bool, _ error) {
 	}
 	r.sources = sources
 	return vars, lost, nil
+}
+
+// reportMissingDirs logs each directory that does not exist, once for each time that it is gone.
+func (r *Reloader) reportMissingDirs() {
+	for _, dir := range r.cfg.Dirs {
+		_, err := os.Stat(dir)
+		missing := errors.Is(err, fs.ErrNotExist)
+		if missing && !r.missing[dir] {
+			r.log.Add(slog.LevelWarn, "health variable directory does not exist, so no file in it can have an effect", nil,
+				"dir", safetext.Line(dir, 256))
+		}
+		r.missing[dir] = missing
+	}
 }
 
 func (r *Reloader) report(err error) {

@@ -2,6 +2,7 @@ package service
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime/debug"
 	"runtime/pprof"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/health/health"
+	"github.com/health/health/drain"
 )
 
 const (
@@ -29,16 +31,19 @@ const (
 // what it needs works, liveness fails. After an error or a panic, those checks are run at once, and
 // the next step waits for 100ms, doubling up to 10s.
 func (s *Service) Loop(name string, step func(context.Context) error, needs ...string) {
-	s.add(name, func(p *parts) error {
-		if step == nil {
-			return fmt.Errorf("the loop %q has no step", name)
-		}
-		l := &loop{Service: s, name: name, step: step, needs: slices.Clone(needs), ended: make(chan struct{})}
-		l.overdue = health.NewHeartbeat(min(s.cfg.MaxStep, returnLimit))
-		l.overdue.Standby()
-		p.loops = append(p.loops, l)
-		return s.reg.Register(health.Check{Name: name, Checker: l, Probes: health.Liveness})
-	})
+	if step == nil {
+		s.noteMistake(fmt.Errorf("the loop %q has no step", name))
+		return
+	}
+	l := &loop{Service: s, name: name, step: step, needs: slices.Clone(needs), ended: make(chan struct{})}
+	l.overdue = health.NewHeartbeat(min(s.cfg.MaxStep, returnLimit))
+	l.overdue.Standby()
+	err := s.register(health.Check{Name: name, Checker: l, Probes: health.Liveness})
+	if err != nil {
+		s.noteMistake(errors.Join(err, l.mistakes()))
+		return
+	}
+	s.add(l)
 }
 
 type loop struct {
@@ -49,6 +54,42 @@ type loop struct {
 	overdue *health.Heartbeat // tracks a step that has outlasted MaxStep
 	trouble health.Gate       // warns of steps that keep failing
 	ended   chan struct{}
+}
+
+func (l *loop) mistakes() error {
+	var errs []error
+	for _, name := range l.needs {
+		if _, found := l.reg.Result(name); !found && !l.owns(name) {
+			errs = append(errs, fmt.Errorf("the loop %q needs %q, which is no check", l.name, name))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func (l *loop) start(r *run) []drain.Part {
+	steps, endSteps := context.WithCancel(r.ctx)
+	go func() {
+		defer endSteps()
+		select {
+		case <-l.drainer.Stopping():
+		case <-l.ended:
+		}
+	}()
+	go l.run(steps)
+	return []drain.Part{{Name: fmt.Sprintf("the loop %q", l.name), Stage: drain.Work, Server: drain.ServerFunc(l.awaitEnd)}}
+}
+
+// awaitEnd waits for the step in hand, unless that is known to be stuck.
+func (l *loop) awaitEnd(ctx context.Context) error {
+	if res, _ := l.reg.Result(l.name); res.Status == health.Fail {
+		return errors.New("it is stuck")
+	}
+	select {
+	case <-l.ended:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 func (l *loop) Validate() error {

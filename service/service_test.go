@@ -242,7 +242,11 @@ func TestWhenAStepsContextEnds(t *testing.T) {
 			tc.fault(&db, r)
 			d := <-took
 			assert.True(t, tc.from <= d && d <= tc.to, "%s: %v", name, d)
-			time.Sleep(10 * time.Minute)
+			if name == "drain" {
+				time.Sleep(4 * time.Minute) // A shutdown excuses liveness for five.
+			} else {
+				time.Sleep(10 * time.Minute)
+			}
 			assert.True(t, r.Registry().IsLive())
 		})
 	}

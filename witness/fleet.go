@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/health/health"
+	"github.com/health/health/internal/bearer"
 	"github.com/health/health/internal/httpcall"
 	"github.com/health/health/internal/logqueue"
 	"github.com/health/health/internal/safetext"
@@ -25,7 +26,9 @@ type Fleet struct {
 	client *httpcall.Client
 	reg    *health.Registry
 
+	tokens    *bearer.Tokens
 	directory directory
+	listed    listedAddrs
 	viewer    viewer
 	known     atomic.Pointer[knownState]
 	hint      sync.Once
@@ -54,10 +57,29 @@ func NewFleet(reg *health.Registry, cfg Config) (*Fleet, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &Fleet{cfg: cfg, id: rand.Text(), client: httpcall.New(cfg.Client, nil), reg: reg, directory: directory{peers: cfg.Peers}}
+	f := &Fleet{cfg: cfg, id: rand.Text(), client: httpcall.New(cfg.Client, nil), reg: reg, tokens: bearer.New(cfg.Token)}
+	f.directory.source.Store(&source{cfg.Peers})
 	f.log.Logger = reg.Logger()
 	f.roster = newRoster(&f.directory)
 	return f, nil
+}
+
+// Reconfigure replaces Config.Peers and Config.Token while the replica runs. After a
+// mistake it changes neither. A new token reaches the replicas at different times, so
+// for five minutes the old one is still accepted, and is sent to peers that refuse the new one.
+func (f *Fleet) Reconfigure(peers Peers, token string) error {
+	cfg := f.cfg
+	cfg.Peers, cfg.Token = peers, token
+	if err := cfg.mistakes(); err != nil {
+		return err
+	}
+	f.tokens.Set(token)
+	f.directory.source.Store(&source{peers})
+
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.nextSurvey = time.Time{}
+	return nil
 }
 
 // Guard wraps a checker so that it fails only if the fault is this replica's own,

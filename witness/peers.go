@@ -52,13 +52,16 @@ func (s *static) Lookup(context.Context) ([]string, error) { return s.urls, s.er
 
 // A directory calls the user's Peers, one call at a time.
 type directory struct {
-	peers Peers
-	calls stuck.Calls
-	known atomic.Pointer[[]string] // the roster's part of the last good list
+	source atomic.Pointer[source]
+	calls  stuck.Calls
+	known  atomic.Pointer[[]string] // the roster's part of the last good list
 }
 
-func (d *directory) isFixed() bool {
-	_, fixed := d.peers.(*static)
+// A source holds the Peers that are in force. Its address tells when they have been replaced.
+type source struct{ Peers }
+
+func (s *source) isFixed() bool {
+	_, fixed := s.Peers.(*static)
 	return fixed
 }
 
@@ -86,8 +89,9 @@ func (d *directory) remember(list []candidate) {
 func (d *directory) all(ctx context.Context) (urls []string, more int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, viewAskTime)
 	defer cancel()
-	ask, unresolved := d.peers.Lookup, new(atomic.Int64)
-	if names, ok := d.peers.(*dns); ok && names.isSRV() {
+	peers := d.source.Load().Peers
+	ask, unresolved := peers.Lookup, new(atomic.Int64)
+	if names, ok := peers.(*dns); ok && names.isSRV() {
 		ask = func(ctx context.Context) ([]string, error) {
 			urls, more, err := names.lookupSRV(ctx, maxViewed)
 			unresolved.Store(int64(more))

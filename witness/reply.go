@@ -2,8 +2,6 @@ package witness
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"crypto/subtle"
 	"encoding/json"
 	"net/http"
 	"slices"
@@ -28,21 +26,19 @@ func (f *Fleet) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	case req.Method != http.MethodGet && req.Method != http.MethodHead:
 		w.Header().Set("Allow", "GET, HEAD")
 		http.Error(w, "method not allowed: use GET", http.StatusMethodNotAllowed)
-	case f.cfg.Token != "" && !equalSecrets(req.Header.Get("Authorization"), "Bearer "+f.cfg.Token):
-		w.Header().Set("WWW-Authenticate", "Bearer")
-		http.Error(w, "the witness token is missing or wrong", http.StatusUnauthorized)
+	case !f.tokens.AreOptional() && !f.tokens.AreIn(req):
+		refuseToken(w)
 	case req.URL.Query().Has("fleet"):
 		f.serveView(w, req)
 	default:
 		w.Header().Set("Content-Type", "application/json")
-		_, _ = w.Write(f.encodeReply(f.cfg.Token != "" && req.Header.Get(stateHeader) != "")) // a peer that hangs up just lacks our vote
+		_, _ = w.Write(f.encodeReply(req.Header.Get(stateHeader) != "" && f.tokens.AreIn(req))) // a peer that hangs up just lacks our vote
 	}
 }
 
-// equalSecrets compares hashes, so that not even the length shows in the time.
-func equalSecrets(a, b string) bool {
-	x, y := sha256.Sum256([]byte(a)), sha256.Sum256([]byte(b))
-	return subtle.ConstantTimeCompare(x[:], y[:]) == 1
+func refuseToken(w http.ResponseWriter) {
+	w.Header().Set("WWW-Authenticate", "Bearer")
+	http.Error(w, "the witness token is missing or wrong", http.StatusUnauthorized)
 }
 
 func (f *Fleet) encodeReply(withState bool) []byte {

@@ -21,6 +21,7 @@ const (
 // while peers come and go, and the fleet's questions spread evenly.
 type roster struct {
 	directory  *directory
+	source     *source // of the shortlist
 	key        maphash.Seed
 	shortlist  []candidate // best rank first
 	nextLookup time.Time
@@ -38,16 +39,20 @@ type candidate struct {
 	self   bool
 }
 
-func newRoster(d *directory) roster { return roster{directory: d, key: maphash.MakeSeed()} }
+func newRoster(d *directory) roster {
+	return roster{directory: d, source: d.source.Load(), key: maphash.MakeSeed()}
+}
 
 // refresh updates the shortlist. If the look-up fails, the old one stays.
 func (r *roster) refresh(ctx context.Context) {
-	if r.directory.isFixed() && r.shortlist != nil || time.Now().Before(r.nextLookup) {
+	source := r.directory.source.Load()
+	cannotChange := source.isFixed() && r.shortlist != nil
+	if source == r.source && (cannotChange || time.Now().Before(r.nextLookup)) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, budget.Left(ctx)/2)
 	defer cancel()
-	urls, err := r.directory.lookup(ctx, r.directory.peers.Lookup)
+	urls, err := r.directory.lookup(ctx, source.Lookup)
 	if err != nil {
 		r.err = fmt.Errorf("looking up peers: %w", err)
 		return
@@ -59,6 +64,7 @@ func (r *roster) refresh(ctx context.Context) {
 		}
 	}
 	r.shortlist, r.err, r.listed, r.lastLookup = fresh, nil, len(urls), time.Now()
+	r.source = source
 	r.firstLookup = cmp.Or(r.firstLookup, r.lastLookup)
 	r.directory.remember(fresh)
 	if len(r.sample(1)) > 0 {
@@ -74,7 +80,7 @@ const cacheLife = time.Minute
 // where we have not asked.
 func (r *roster) mayBeOld() bool {
 	hasUs := slices.ContainsFunc(r.shortlist, func(c candidate) bool { return c.self })
-	return !hasUs && !r.directory.isFixed() && r.listed <= wideSample && r.lastLookup.Sub(r.firstLookup) < cacheLife
+	return !hasUs && !r.source.isFixed() && r.listed <= wideSample && r.lastLookup.Sub(r.firstLookup) < cacheLife
 }
 
 // shortlist returns the best-ranked names, without repeats.

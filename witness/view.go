@@ -168,8 +168,10 @@ func (l line) calm() int {
 
 func (f *Fleet) serveView(w http.ResponseWriter, req *http.Request) {
 	switch format := strings.ToLower(req.URL.Query().Get("format")); {
-	case f.cfg.Token == "":
+	case f.tokens.Valid()[0] == "" && !f.tokens.AreIn(req):
 		http.Error(w, "the view of the fleet needs a witness token, and this fleet has none", http.StatusForbidden)
+	case !f.tokens.AreIn(req):
+		refuseToken(w)
 	case format == "json" || format == "" && strings.Contains(req.Header.Get("Accept"), "json"):
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(f.currentView()) // whoever hangs up has lost interest

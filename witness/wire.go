@@ -105,15 +105,12 @@ func (a answer) fromPeer() bool { return a.err == nil && !a.self }
 
 func (f *Fleet) ask(ctx context.Context, url string, withState bool) answer {
 	header, limit := http.Header{}, maxReplyLen
-	if f.cfg.Token != "" {
-		header.Set("Authorization", "Bearer "+f.cfg.Token)
-	}
 	if withState {
 		header.Set(stateHeader, "yes")
 		limit += maxStateLen
 	}
 	sent := time.Now()
-	status, body, err := f.client.Get(ctx, url, header, int64(limit)+1)
+	status, body, err := f.get(ctx, url, header, limit+1)
 	if err != nil {
 		return answer{url: url, err: err, silent: status == 0 && isSilence(err)}
 	}
@@ -135,6 +132,21 @@ func (f *Fleet) ask(ctx context.Context, url string, withState bool) answer {
 		}
 	}
 	return a
+}
+
+// get asks with the present token, and then with any that the peer may still have.
+func (f *Fleet) get(ctx context.Context, url string, header http.Header, limit int) (status int, body []byte, err error) {
+	for _, token := range f.tokens.Valid() {
+		header.Del("Authorization")
+		if token != "" {
+			header.Set("Authorization", "Bearer "+token)
+		}
+		status, body, err = f.client.Get(ctx, url, header, int64(limit))
+		if status != http.StatusUnauthorized {
+			break
+		}
+	}
+	return status, body, err
 }
 
 func (f *Fleet) parse(status int, body []byte, limit int) (r reply, _ error) {

@@ -1,6 +1,7 @@
 package witness_test
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -193,5 +194,29 @@ func FuzzReply(f *testing.F) {
 			require.Equal(t, "1 app pass", fmt.Sprint(got.Version, " ", got.Name, " ", got.Checks["etcd"].Result))
 			require.True(t, got.ID != "" && got.Checks["etcd"].AgeNanos >= 0 && got.Checks["etcd"].AgeNanos < int64(10*time.Second))
 		})
+	})
+}
+
+func TestWithoutATokenOnlyListedAddressesAreTrusted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		urls, lookups := []string{"http://192.0.2.1:8080/witness"}, 0
+		fleet, err := witness.NewFleet(healthtest.New(t), witness.Config{Peers: witness.PeersFunc(func(context.Context) ([]string, error) {
+			lookups++
+			return urls, nil
+		})})
+		require.NoError(t, err)
+		trusts := func(from string) bool { return fleet.Trusts(&http.Request{RemoteAddr: from}) }
+
+		assert.True(t, trusts("192.0.2.1:50000"))
+		assert.True(t, trusts("[::ffff:192.0.2.1]:50000"))
+		for range 100 {
+			assert.False(t, trusts("192.0.2.2:50000") || trusts("127.0.0.6:50000") || trusts("127.0.0.1:50000") || trusts("@"))
+		}
+		assert.Equal(t, 1, lookups, "strangers cause no flood of look-ups")
+
+		urls = []string{"http://192.0.2.2:8080/witness"}
+		time.Sleep(3 * time.Second)
+		assert.True(t, trusts("192.0.2.2:50000"), "a new peer")
+		assert.False(t, trusts("192.0.2.1:50000"), "a former one")
 	})
 }

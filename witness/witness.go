@@ -15,12 +15,13 @@ package witness
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
-	"strings"
 	"time"
 	"unicode/utf8"
 
 	"github.com/health/health"
+	"github.com/health/health/internal/bearer"
 	"github.com/health/health/internal/validate"
 )
 
@@ -41,7 +42,7 @@ type Config struct {
 	Name string
 
 	// Token is a secret that all replicas share. Empty means that anyone may ask
-	// for this replica's reply, and nobody for the view of the fleet.
+	// for this replica's reply, and nobody for the view of the fleet: see [Fleet.Trusts].
 	Token string
 
 	// Client supplies TLS settings or a dialer. Redirects are never followed.
@@ -73,8 +74,9 @@ func (cfg *Config) mistakes() error {
 	}
 	require(!validate.IsNil(cfg.Peers), "Config.Peers is nil; use Static, DNS or PeersFunc")
 	require(len(cfg.Name) <= maxNameLen && utf8.ValidString(cfg.Name), "Config.Name must be text of at most 128 bytes")
-	require(!strings.ContainsFunc(cfg.Token, func(r rune) bool { return r <= ' ' || r > '~' }),
-		"Config.Token must be printable ASCII, without spaces or a line end")
+	if err := bearer.Validate(cfg.Token); err != nil {
+		errs = append(errs, fmt.Errorf("witness: Config.Token %w", err))
+	}
 	require(cfg.MinPassing > 0 && cfg.MinPassing <= firstSample/(firstSample+1.0), "Config.MinPassing must be between 0 and 8/9")
 	return errors.Join(append(errs, validate.Wait("witness: Config.SettleAfter", cfg.SettleAfter), validate.Of(cfg.Peers))...)
 }

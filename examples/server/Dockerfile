@@ -1,9 +1,9 @@
 # From the repository's root:
 #
 #   docker build -f examples/server/Dockerfile -t server:dev .
-#   docker run --stop-timeout 30 -p 127.0.0.1:8080:8080 server:dev
+#   docker run -e HEALTH_KILL_AFTER=10s -p 127.0.0.1:8080:8080 server:dev
 #
-# A drain may take 25s, and Docker would kill the process after 10s.
+# Docker kills the process 10s after the signal, and that variable fits the drain to it.
 FROM golang:1.26 AS build
 WORKDIR /src
 COPY . .

@@ -1,11 +1,16 @@
 # The numbers here agree with the defaults of package service; a test checks them.
 #
+# Ports
+#   The probes, the witness and the history are on 8081, which only the kubelet and
+#   the peers need to reach. The application has every path of 8080.
+#
 # Shutdown
 #   Kubernetes takes a terminating pod out of its endpoints without waiting for
 #   a probe. The drain delay, 5s, is the time allowed for that news to reach every
 #   kube-proxy and ingress; raise it if yours are slower. It is followed by 2s
 #   without a request.
-#   The drain ends within 25s, which leaves 5s of the 30s before SIGKILL.
+#   The drain ends within 25s, which leaves 5s of the 30s before SIGKILL. If you change
+#   terminationGracePeriodSeconds, set HEALTH_KILL_AFTER to the same number.
 #   No preStop sleep is needed: the delay is that sleep.
 #
 # Losing etcd
@@ -55,7 +60,8 @@ spec:
             - {name: fleet, mountPath: /etc/health/fleet, readOnly: true}
             - {name: pod, mountPath: /etc/health/pod, readOnly: true}
           env:
-            - {name: HEALTH_PEERS, value: "server-peers:8080"}
+            - {name: HEALTH_PROBE_ADDR, value: ":8081"}
+            - {name: HEALTH_PEERS, value: "server-peers:8081"}
             - {name: HEALTH_DIRS, value: "/etc/health/fleet,/etc/health/pod"}
             - name: ERROR_TOKEN
               valueFrom:
@@ -66,18 +72,19 @@ spec:
           ports:
             - {name: http, containerPort: 8080}
             - {name: grpc, containerPort: 9090}
+            - {name: probes, containerPort: 8081}
           startupProbe:
-            httpGet: {path: /startupz, port: http}
+            httpGet: {path: /startupz, port: probes}
             periodSeconds: 1
             timeoutSeconds: 1
             failureThreshold: 60
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /readyz, port: probes}
             periodSeconds: 2
             timeoutSeconds: 1
             failureThreshold: 2
           livenessProbe:
-            httpGet: {path: /livez, port: http}
+            httpGet: {path: /livez, port: probes}
             periodSeconds: 10
             timeoutSeconds: 3
             failureThreshold: 3
@@ -133,4 +140,4 @@ spec:
   publishNotReadyAddresses: true
   selector: {app: server}
   ports:
-    - {name: http, port: 8080, targetPort: http}
+    - {name: http-probes, port: 8081, targetPort: probes}

@@ -12,6 +12,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -49,7 +50,7 @@ func run(args []string) error {
 	flags.StringVar(&opts.httpAddr, "http", "127.0.0.1:8080", "`host:port` for HTTP")
 	flags.StringVar(&opts.grpcAddr, "grpc", "127.0.0.1:9090", "`host:port` for gRPC")
 	etcd := flags.String("etcd", "", "etcd `endpoints` to check, separated by commas")
-	healthcheck := flags.Bool("healthcheck", false, "probe the server at -http, and exit with 0 if it is ready, else 1")
+	healthcheck := flags.Bool("healthcheck", false, "probe the server at HEALTH_PROBE_ADDR or -http, and exit with 0 if it is ready, else 1")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
@@ -57,7 +58,7 @@ func run(args []string) error {
 		return fmt.Errorf("unexpected argument %q", flags.Arg(0))
 	}
 	if *healthcheck {
-		return probe(opts.httpAddr, opts.token)
+		return probe(cmp.Or(os.Getenv("HEALTH_PROBE_ADDR"), opts.httpAddr), opts.token)
 	}
 	opts.etcd = strings.Fields(strings.ReplaceAll(*etcd, ",", " "))
 
@@ -70,6 +71,9 @@ func run(args []string) error {
 // probe returns the lines of the answer that hold the server back. Docker keeps
 // them, for "docker inspect".
 func probe(addr, token string) error {
+	if !strings.Contains(addr, ":") { // HEALTH_PROBE_ADDR may be a bare port.
+		addr = ":" + addr
+	}
 	host, port, err := net.SplitHostPort(addr)
 	if err != nil {
 		return err

@@ -134,8 +134,8 @@ func TestWithPeersOnlyAFaultOfOnesOwnCounts(t *testing.T) {
 	var links []lab.Link
 	for i, addr := range addrs {
 		links = append(links, lab.LinkFor(t, cluster.Endpoints()...))
-		cmd := program("-http", addr, "-grpc", lab.Addr(t), "-etcd", links[i].Addrs()[0])
-		cmd.Env = append(cmd.Env, "HEALTH_PEERS="+addrs[1-i], "HEALTH_PEER_TOKEN=shared\n")
+		cmd := program("-http", lab.Addr(t), "-grpc", lab.Addr(t), "-etcd", links[i].Addrs()[0])
+		cmd.Env = append(cmd.Env, "HEALTH_PROBE_ADDR="+addr, "HEALTH_PEERS="+addrs[1-i], "HEALTH_PEER_TOKEN=shared\n")
 		lab.Run(t, cmd)
 	}
 	answer := func(path string, a, b int) func() bool {
@@ -155,13 +155,15 @@ func TestTheRunbook(t *testing.T) {
 	cluster, addr, fleet, pod := lab.ClusterFor(t, lab.Options{}), lab.Addr(t), t.TempDir(), t.TempDir()
 	url := "http://" + addr
 	server := func(addr string) *exec.Cmd {
-		cmd := program("-http", addr, "-grpc", lab.Addr(t), "-etcd", cluster.Endpoints()[0])
-		cmd.Env = append(cmd.Env, "HEALTH_DIRS="+fleet+", "+pod)
+		cmd := program("-http", lab.Addr(t), "-grpc", lab.Addr(t), "-etcd", cluster.Endpoints()[0])
+		cmd.Env = append(cmd.Env, "HEALTH_PROBE_ADDR="+addr, "HEALTH_DIRS="+fleet+", "+pod)
 		return cmd
 	}
 	lab.Run(t, server(addr))
 	healthcheck := func() string {
-		out, _ := program("-healthcheck", "-http", addr).CombinedOutput()
+		cmd := program("-healthcheck")
+		cmd.Env = append(cmd.Env, "HEALTH_PROBE_ADDR="+addr)
+		out, _ := cmd.CombinedOutput()
 		return string(out)
 	}
 	lab.Await(t, "ready", lab.Answers(url+"/readyz", 200))

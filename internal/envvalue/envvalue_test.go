@@ -1,6 +1,7 @@
 package envvalue_test
 
 import (
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -52,5 +53,19 @@ func TestCounts(t *testing.T) {
 	for _, s := range []string{"0", "-1", "1.5", "three", "99999999999"} {
 		_, err := envvalue.Count(s)
 		assert.Error(t, err, s)
+	}
+}
+
+func TestListsAsPeopleTypeThem(t *testing.T) {
+	for _, text := range []string{
+		"a:1,[::1]:2", "a:1; [::1]:2;", "a:1 [::1]:2", "\ufeffa:1\r\n[::1]:2\r\n", `"a:1", "[::1]:2"`, `'a:1,[::1]:2'`,
+		`["a:1","[::1]:2"]`, "- a:1\n- '[::1]:2'\n", "# the peers\na:1 # the first\n[::1]:2",
+	} {
+		assert.Equal(t, []string{"a:1", "[::1]:2"}, envvalue.Words(text), text)
+	}
+	for _, text := range []string{
+		"/a,/b c", "/a;/b c", "/a" + string(filepath.ListSeparator) + "/b c", "/a /b c", `"/a" "/b c"`, "- /a\n- /b c\n", "[/a, /b c]",
+	} {
+		assert.Equal(t, []string{"/a", "/b c"}, envvalue.Paths(text), text)
 	}
 }

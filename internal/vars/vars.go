@@ -133,6 +133,9 @@ func (v *Set) Maintenance() (bool, error) {
 }
 
 func unreadable(name, value string, err error) error {
+	if why := envvalue.WhyUnusable(value); why != nil {
+		return fmt.Errorf("%s: %w", name, why)
+	}
 	return fmt.Errorf("%s=%s: %w", name, safetext.Quote(value), err)
 }
 
@@ -217,6 +220,16 @@ func (c Claims) Declare(v *Set, suffix string) (name, value string) {
 	name = v.stem(suffix)
 	c.others[name] = true
 	return name, envvalue.Trim(v.values[name])
+}
+
+// Unusable returns an error for each variable of an add-on whose file cannot be read.
+func (c Claims) Unusable(v *Set) (errs []error) {
+	for _, name := range slices.Sorted(maps.Keys(c.others)) {
+		if why := envvalue.WhyUnusable(v.values[name]); why != nil {
+			errs = append(errs, fmt.Errorf("%s: %w", name, why))
+		}
+	}
+	return errs
 }
 
 // Claim reserves a check's name and variables, or says who has them. first says
