@@ -53,6 +53,9 @@ var (
 
 	// ErrRecordReplaced means that it was overwritten.
 	ErrRecordReplaced = cause("this replica's record was overwritten", "record was overwritten")
+
+	// ErrRecordOutdated is a [Registration]'s warning that etcd has not taken its latest value.
+	ErrRecordOutdated = cause("this replica's record has an old value", "value is old")
 )
 
 func cause(text, reason string) error { return health.WithReason(errors.New(text), reason) }

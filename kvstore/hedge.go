@@ -138,7 +138,8 @@ func waveTime(n int, total time.Duration) (time.Duration, bool) {
 // isFinal reports whether no other member could answer differently.
 func isFinal(client *clientv3.Client, err error) bool {
 	if isAny(err, rpctypes.ErrPermissionDenied, rpctypes.ErrAuthFailed, rpctypes.ErrUserEmpty, rpctypes.ErrCompacted, rpctypes.ErrFutureRev,
-		rpctypes.ErrLeaseNotFound, rpctypes.ErrNoSpace, health.ErrPanic) || isUnsupported(err) {
+		rpctypes.ErrLeaseNotFound, rpctypes.ErrNoSpace, rpctypes.ErrCorrupt, rpctypes.ErrRequestTooLarge,
+		health.ErrPanic) || isUnsupported(err) {
 		return true
 	}
 	// In this state, connecting has failed for every endpoint.

@@ -3,175 +3,161 @@ package kvstore
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
-// This file makes a Registration's writes. Each is conditional on what was just
-// read, so one that is repeated or late does no harm. They have the only forms that
-// kine accepts.
-
-// A claim holds the latest forms in which we have written the record, or may have:
-// a write can time out and still arrive, and a restore can bring an older one back.
-type claim []form
-
-type form struct {
-	lease clientv3.LeaseID
-	value string
-}
-
-const maxForms = 16
-
-func (c claim) covers(kv *mvccpb.KeyValue) bool {
-	return slices.Contains(c, form{clientv3.LeaseID(kv.Lease), string(kv.Value)})
-}
-
-// A keeper belongs to one call of Registration.Run.
+// A keeper makes the writes for one call of Registration.Run. Each is conditional on
+// what was just read, so one that is repeated or late does no harm. They have the only
+// forms that kine accepts.
 type keeper struct {
 	client  *clientv3.Client
 	key     string
-	publish func(claim)
+	claim   *claim
+	renewer renewer
 
-	claim    claim
-	tookOver bool // the key has been ours once
-	lease    clientv3.LeaseID
-	ttl      time.Duration
-	extended time.Time // when the lease last began anew
-
-	stream     pb.Lease_LeaseKeepAliveClient // nil until needed
-	endStream  context.CancelFunc
-	noRenewals bool // the server has said that it has none
+	tookOver bool          // the key has been ours once
+	lease    lease         // for the next write; zero if there is none
+	ttl      time.Duration // of the lease
+	extended time.Time     // when the lease last began anew
 }
 
-// keep renews the lease, and writes the record if that is needed and allowed. Where
-// renewals do not work though writes do, as on kine or through a grpc-proxy that
-// cannot log in, the record moves to a new lease in time.
+// keep renews the lease, and writes the record if that is needed and allowed.
 func (k *keeper) keep(ctx context.Context, value string, ttl time.Duration) error {
-	k.renew(ctx)
-	found, err := k.get(ctx)
+	k.renewLease(ctx)
+	found, ours, err := k.get(ctx)
 	if err != nil {
 		return err
 	}
-	ours := found != nil && k.claim.covers(found)
-	if k.tookOver = k.tookOver || ours; found != nil && !ours && k.tookOver {
-		return nil
+	if ours {
+		k.tookOver = true
+	} else if found != nil && k.tookOver {
+		return nil // somebody has taken it over from us
 	}
-	began := time.Now()
-	spent := k.lease == 0 || k.ttl != ttl || began.Sub(k.extended) > min(ttl, ttlMargin)/3
-	if spent { // the old one runs out by itself
-		lease, err := hedge(ctx, k.client, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) {
-			return k.client.Grant(ctx, int64((ttl-1)/time.Second+1))
-		})
-		if err != nil {
-			return refused("getting a lease for", k.key, err)
-		}
-		k.lease, k.ttl, k.extended = lease.ID, ttl, began
+	err = k.update(ctx, found, value, ttl)
+	if err != nil && ours && clientv3.LeaseID(found.Lease) != k.lease.id {
+		// The record could not move to the new lease, so it still lives by its old one.
+		k.renewer.renew(ctx, clientv3.LeaseID(found.Lease))
 	}
-	want := form{k.lease, value}
-	if !spent && ours && (claim{want}).covers(found) {
-		return nil
-	}
-	return k.put(ctx, found, want)
+	return err
 }
 
-func (k *keeper) get(ctx context.Context) (*mvccpb.KeyValue, error) {
-	resp, err := readWrapped(ctx, k.client, k.key)
-	if err != nil || len(resp.Kvs) == 0 {
-		return nil, refused("reading", k.key, err)
+// update replaces what was found, which may be nil, unless it has the right value under a
+// good lease. Where renewals do not work though writes do, as on kine or through a
+// grpc-proxy that cannot log in, the record thus moves to a new lease in time.
+func (k *keeper) update(ctx context.Context, found *mvccpb.KeyValue, value string, ttl time.Duration) error {
+	overdue := time.Since(k.extended) > min(ttl, ttlMargin)/3
+	if k.lease.id == clientv3.NoLease || k.ttl != ttl || overdue {
+		if err := k.grantLease(ctx, ttl); err != nil {
+			return err
+		}
+		return k.put(ctx, found, value)
 	}
-	return resp.Kvs[0], nil
+	if found != nil && clientv3.LeaseID(found.Lease) == k.lease.id && string(found.Value) == value {
+		return nil
+	}
+	return k.put(ctx, found, value)
+}
+
+// grantLease gets a new lease. The old one runs out by itself.
+func (k *keeper) grantLease(ctx context.Context, ttl time.Duration) error {
+	began := time.Now()
+	seconds := int64((ttl-1)/time.Second + 1)
+	granted, err := hedge(ctx, k.client, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) {
+		return k.client.Grant(ctx, seconds)
+	})
+	if err != nil {
+		return refused("getting a lease for", k.key, err)
+	}
+	k.lease = lease{id: granted.ID, shared: int64(granted.ID) == seconds}
+	k.ttl, k.extended = ttl, began
+	return nil
+}
+
+// renewLease renews the lease, or forgets it if etcd has.
+func (k *keeper) renewLease(ctx context.Context) {
+	began := time.Now()
+	switch k.renewer.renew(ctx, k.lease.id) {
+	case renewed:
+		k.extended = began
+	case leaseIsGone:
+		k.lease = lease{}
+	case notRenewed:
+	}
+}
+
+// get returns the record, or nil if there is none.
+func (k *keeper) get(ctx context.Context) (found *mvccpb.KeyValue, ours bool, err error) {
+	resp, err := readWrapped(ctx, k.client, k.key)
+	if err != nil {
+		return nil, false, refused("reading", k.key, err)
+	}
+	if len(resp.Kvs) > 0 {
+		found = resp.Kvs[0]
+	}
+	return found, k.claim.noteRead(found), nil
 }
 
 // put writes the record in place of old, which may be nil.
-func (k *keeper) put(ctx context.Context, old *mvccpb.KeyValue, want form) error {
-	if !slices.Contains(k.claim, want) {
-		k.claim = append(slices.Clone(k.claim[max(len(k.claim)+1-maxForms, 0):]), want)
-		k.publish(k.claim)
+func (k *keeper) put(ctx context.Context, old *mvccpb.KeyValue, value string) error {
+	written := markOf(k.lease, value)
+	k.claim.noteAttempt(written)
+	resp, err := k.replace(ctx, old, clientv3.OpPut(k.key, value, clientv3.WithLease(k.lease.id)))
+	if err != nil {
+		return refused("writing", k.key, err)
 	}
-	done, err := k.replace(ctx, old, clientv3.OpPut(k.key, want.value, clientv3.WithLease(want.lease)))
-	k.tookOver = k.tookOver || done
-	return refused("writing", k.key, err)
+	if resp.Succeeded {
+		k.tookOver = true
+		k.claim.noteWritten(written, resp.Header.GetRevision())
+	}
+	return nil
 }
 
-// replace does op if the key is still as it was found, and reports whether it was.
-func (k *keeper) replace(ctx context.Context, found *mvccpb.KeyValue, op clientv3.Op) (bool, error) {
+// replace does op if the key is still as it was found.
+func (k *keeper) replace(ctx context.Context, found *mvccpb.KeyValue, op clientv3.Op) (*clientv3.TxnResponse, error) {
 	var revision int64
 	var otherwise []clientv3.Op
 	if found != nil {
 		revision, otherwise = found.ModRevision, []clientv3.Op{clientv3.OpGet(k.key)}
 	}
-	resp, err := hedge(ctx, k.client, func(ctx context.Context) (*clientv3.TxnResponse, error) {
-		return k.client.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(k.key), "=", revision)).Then(op).Else(otherwise...).Commit()
+	unchanged := clientv3.Compare(clientv3.ModRevision(k.key), "=", revision)
+	return hedge(ctx, k.client, func(ctx context.Context) (*clientv3.TxnResponse, error) {
+		return k.client.Txn(ctx).If(unchanged).Then(op).Else(otherwise...).Commit()
 	})
-	return err == nil && resp.Succeeded, err
 }
 
 // withdraw deletes the record if it is ours.
 func (k *keeper) withdraw(ctx context.Context) error {
-	if len(k.claim) == 0 {
+	if k.claim.isEmpty() {
 		return nil
 	}
-	found, err := k.get(ctx)
-	if err == nil && found != nil && k.claim.covers(found) {
-		_, err = k.replace(ctx, found, clientv3.OpDelete(k.key))
-	}
-	if err != nil || k.lease == 0 {
+	found, ours, err := k.get(ctx)
+	if err != nil {
 		return err
 	}
-	// This also undoes a write that is still on its way.
-	_, err = hedge(ctx, k.client, func(ctx context.Context) (*clientv3.LeaseRevokeResponse, error) { return k.client.Revoke(ctx, k.lease) })
-	if err == nil || isUnsupported(err) || errors.Is(err, rpctypes.ErrLeaseNotFound) {
-		k.lease, err = 0, nil
-	}
-	return err
-}
-
-// renew renews the lease, or forgets it if etcd has. The client's own KeepAlive
-// would give up for good in an outage, and its KeepAliveOnce logs in each time.
-func (k *keeper) renew(ctx context.Context) {
-	if k.lease == 0 || k.noRenewals {
-		return
-	}
-	began, life := time.Now(), context.Background()
-	if k.stream == nil {
-		life, k.endStream = context.WithCancel(clientv3.WithRequireLeader(k.client.Ctx()))
-	}
-	// A silent member must leave the round time for the others.
-	ctx, cancel := context.WithTimeout(ctx, roundLimit/3)
-	defer cancel()
-	defer context.AfterFunc(ctx, k.endStream)()
-
-	replies := make(chan reply[*pb.LeaseKeepAliveResponse], 1)
-	goCall(life, k.exchange, func(r reply[*pb.LeaseKeepAliveResponse]) { replies <- r })
-	switch r := <-replies; {
-	case r.err != nil:
-		k.hangUp()
-		k.noRenewals = isUnsupported(r.err)
-	case r.value.TTL <= 0:
-		k.lease = 0
-	default:
-		k.extended = began
-	}
-}
-
-func (k *keeper) exchange(life context.Context) (_ *pb.LeaseKeepAliveResponse, err error) {
-	if k.stream == nil {
-		if k.stream, err = pb.NewLeaseClient(k.client.ActiveConnection()).LeaseKeepAlive(life); err != nil {
-			return nil, err
+	if ours {
+		if _, err := k.replace(ctx, found, clientv3.OpDelete(k.key)); err != nil {
+			return refused("deleting", k.key, err)
 		}
 	}
-	_ = k.stream.Send(&pb.LeaseKeepAliveRequest{ID: int64(k.lease)}) // Recv has the cause of a failure
-	return k.stream.Recv()
+	return k.revokeLease(ctx)
 }
 
-func (k *keeper) hangUp() {
-	if k.endStream != nil {
-		k.endStream()
+// revokeLease ends the lease, which also undoes a write that is still on its way.
+func (k *keeper) revokeLease(ctx context.Context) error {
+	id := k.lease.id
+	if id == clientv3.NoLease {
+		return nil
 	}
-	k.stream = nil
+	_, err := hedge(ctx, k.client, func(ctx context.Context) (*clientv3.LeaseRevokeResponse, error) {
+		return k.client.Revoke(ctx, id)
+	})
+	if err != nil && !isUnsupported(err) && !errors.Is(err, rpctypes.ErrLeaseNotFound) {
+		return refused("ending the lease of", k.key, err)
+	}
+	k.lease = lease{}
+	return nil
 }

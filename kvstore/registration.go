@@ -3,16 +3,13 @@ package kvstore
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/budget"
 	"github.com/health/health/internal/validate"
 )
 
@@ -40,17 +37,18 @@ type RegistrationConfig struct {
 // its check's first attempt.
 //
 // Its errors wrap [ErrRecordMissing], [ErrRecordReplaced], or one of the causes that
-// a [Checker] gives.
+// a [Checker] gives. While etcd holds the record but refuses its latest value, as when
+// it is full, the check warns with [ErrRecordOutdated].
 type Registration struct {
 	client  *clientv3.Client
 	cfg     RegistrationConfig
 	running atomic.Bool
 	nudge   chan struct{} // asks Run for a round
+	claim   claim
 
 	mu      sync.Mutex
 	wish    wish
-	claim   claim
-	passed  bool
+	passed  bool          // the check has, at least once
 	problem error         // of the last round
 	next    chan struct{} // closed at the end of the next round to begin
 }
@@ -73,7 +71,13 @@ const (
 
 // NewRegistration returns a registration that does nothing until it is run.
 func NewRegistration(client *clientv3.Client, cfg RegistrationConfig) *Registration {
-	return &Registration{client: client, cfg: cfg, wish: wish{value: cfg.Value}, nudge: make(chan struct{}, 1), next: make(chan struct{})}
+	return &Registration{
+		client: client,
+		cfg:    cfg,
+		wish:   wish{value: cfg.Value},
+		nudge:  make(chan struct{}, 1),
+		next:   make(chan struct{}),
+	}
 }
 
 // Validate reports every mistake in the configuration.
@@ -86,7 +90,7 @@ func (r *Registration) Validate() error {
 }
 
 // SetValue changes what the record says, as when a model has been loaded. Run
-// writes it at once.
+// writes it at once. If etcd refuses, the old value stays and the check warns.
 func (r *Registration) SetValue(value string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -106,24 +110,22 @@ func (r *Registration) Run(ctx context.Context) error {
 		return errors.New("kvstore: the registration is already running")
 	}
 	defer r.running.Store(false)
-	k := &keeper{client: r.client, key: r.cfg.Key, publish: func(c claim) {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.claim = c
-	}}
+	k := &keeper{client: r.client, key: r.cfg.Key, claim: &r.claim, renewer: renewer{client: r.client}}
 	defer func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), partingWait)
 		defer cancel()
 		_ = k.withdraw(ctx) // or else its lease runs out
-		k.hangUp()
+		k.renewer.hangUp()
 	}()
 
 	// The first pause lets an attempt show the registry, so that a replica which starts
 	// in maintenance is not announced for a moment.
-	for pause, withdrawn := firstLook, false; ; pause, withdrawn = r.round(ctx, k) {
+	pause, withdrawn := firstLook, false
+	for {
 		if err := r.rest(ctx, pause, withdrawn); err != nil {
 			return err
 		}
+		pause, withdrawn = r.round(ctx, k)
 	}
 }
 
@@ -175,7 +177,8 @@ func (r *Registration) round(ctx context.Context, k *keeper) (pause time.Duratio
 		ttl = r.cfg.TTL
 	}
 	var err error
-	if withdrawn = w.withdrawn() != nil; withdrawn {
+	withdrawn = w.withdrawn() != nil
+	if withdrawn {
 		err = k.withdraw(ctx)
 	} else {
 		err = k.keep(ctx, w.value, ttl)
@@ -183,7 +186,8 @@ func (r *Registration) round(ctx context.Context, k *keeper) (pause time.Duratio
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.problem = err; isAny(err, ErrUnreachable, ErrNoQuorum, ErrTimeout) {
+	r.problem = err
+	if isAny(err, ErrUnreachable, ErrNoQuorum, ErrTimeout) {
 		return retryGap, withdrawn
 	}
 	return min(renewalGap, max(ttl/3, retryGap)), withdrawn
@@ -198,84 +202,4 @@ func (w wish) withdrawn() error {
 		return health.ErrMaintenance
 	}
 	return nil
-}
-
-// Check reads the record. If that has gone, it gives Run the rest of the attempt
-// to write it again.
-func (r *Registration) Check(ctx context.Context) error {
-	if err := r.Validate(); err != nil {
-		return err
-	}
-	reg, check := health.FromContext(ctx)
-	r.mu.Lock()
-	if reg != nil && (reg != r.wish.reg || check.Grace != r.wish.grace) {
-		r.wish.reg, r.wish.grace = reg, check.Grace
-		signal(r.nudge)
-	}
-	passed := r.passed
-	r.mu.Unlock()
-
-	var tooShort error
-	if r.cfg.TTL != 0 && r.cfg.TTL < check.Grace {
-		tooShort = health.WithReason(fmt.Errorf("kvstore: RegistrationConfig.TTL is %v, below the check's grace of %v, so an outage that is "+
-			"tolerated would cost the record; raise it, or leave it out", r.cfg.TTL, check.Grace), "TTL is below the grace")
-		if !passed {
-			return tooShort
-		}
-	}
-	err := r.look(ctx)
-	if isAny(err, ErrRecordMissing, ErrRecordReplaced) && !health.IsExcused(err) {
-		err = r.awaitMending(ctx, err)
-	}
-	if err != nil {
-		return err
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.passed = true
-	// Whoever raises the grace of a running fleet must not take it out by that.
-	return health.Degraded(tooShort)
-}
-
-func (r *Registration) look(ctx context.Context) error {
-	if why := r.wished().withdrawn(); why != nil {
-		if err := reachesQuorum(ctx, r.client, r.cfg.Key); err != nil {
-			return err
-		}
-		return health.Excused(health.WithReason(fmt.Errorf("%w: it is withdrawn: %w", ErrRecordMissing, why), "record is withdrawn"))
-	}
-	return readRecord(ctx, r.client, r.cfg.Key, func(kvs []*mvccpb.KeyValue) error {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		switch {
-		case len(kvs) == 0:
-			return fmt.Errorf("%w: etcd has no %q", ErrRecordMissing, r.cfg.Key)
-		case !r.claim.covers(kvs[0]):
-			return fmt.Errorf("%w: %q is somebody else's; does another process have the same key?", ErrRecordReplaced, r.cfg.Key)
-		}
-		return nil
-	})
-}
-
-// awaitMending has Run make a round, and returns the result after it.
-func (r *Registration) awaitMending(ctx context.Context, found error) error {
-	r.mu.Lock()
-	done := r.next
-	signal(r.nudge)
-	r.mu.Unlock()
-	select {
-	case <-done:
-	case <-time.After(budget.Left(ctx) * 2 / 3):
-	case <-ctx.Done():
-	}
-	r.mu.Lock()
-	problem := r.problem
-	r.mu.Unlock()
-	switch {
-	case !r.running.Load():
-		return fmt.Errorf("%w; Registration.Run is not running", found)
-	case problem != nil:
-		return fmt.Errorf("%w; %w", problem, found)
-	}
-	return r.look(ctx)
 }

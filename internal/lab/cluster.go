@@ -145,15 +145,40 @@ func (c *Cluster) Stop(members ...int) {
 }
 
 // Wipe stops every member, deletes its data, and starts it again.
-func (c *Cluster) Wipe() error {
+func (c *Cluster) Wipe() error { return c.whileStopped(os.RemoveAll) }
+
+// Snapshot stops every member, copies its data aside, and starts it again. It
+// replaces any earlier snapshot.
+func (c *Cluster) Snapshot() error {
+	return c.whileStopped(func(data string) error { return copyFolder(data+snapshotSuffix, data) })
+}
+
+// Restore stops every member, and starts it again with the data of the snapshot.
+// Keys, leases and the revision go back to what they were then.
+func (c *Cluster) Restore() error {
+	return c.whileStopped(func(data string) error { return copyFolder(data, data+snapshotSuffix) })
+}
+
+const snapshotSuffix = ".snapshot"
+
+// whileStopped stops the cluster, calls change with each member's data folder, and
+// starts the cluster again.
+func (c *Cluster) whileStopped(change func(data string) error) error {
 	all := c.All()
 	c.Stop(all...)
 	for _, cfg := range c.configs {
-		if err := os.RemoveAll(cfg.Dir); err != nil {
+		if err := change(cfg.Dir); err != nil {
 			return err
 		}
 	}
 	return c.Start(all...)
+}
+
+func copyFolder(to, from string) error {
+	if err := os.RemoveAll(to); err != nil {
+		return err
+	}
+	return os.CopyFS(to, os.DirFS(from))
 }
 
 // All returns the numbers of all members.
