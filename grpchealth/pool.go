@@ -3,12 +3,11 @@ package grpchealth
 import (
 	"context"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/stats"
+	"google.golang.org/grpc/keepalive"
 
 	"github.com/health/health"
 )
@@ -18,6 +17,11 @@ import (
 //
 // A connection is made when it is first asked for, tries again at least once a
 // second, and is closed once it has had no call for a minute.
+//
+// A connection that goes silent, as when a firewall forgets it, is dialled again 4s
+// after the first call or probe that gets no answer. The server needs no setting for
+// that, nor a health service. Calls that are running stay on the old connection, so
+// none is cut if the server was only slow.
 type Pool struct {
 	opts []grpc.DialOption
 
@@ -26,21 +30,27 @@ type Pool struct {
 	nextSweep time.Time
 }
 
-type pooled struct {
-	conn     *grpc.ClientConn
-	calls    atomic.Int64 // that are running
-	lastUsed time.Time
-}
+const (
+	// poolIdle is how long a connection is kept without a call.
+	poolIdle = time.Minute
 
-const poolIdle = time.Minute
+	// pingAfter is the silence after which a connection with calls is pinged, which ends
+	// calls that have no deadline if it is dead. By default a server hangs up on a client
+	// that pings more often than every five minutes.
+	pingAfter   = 6 * time.Minute
+	pingTimeout = 20 * time.Second
+)
 
 // NewPool returns an empty pool. opts are those of [grpc.NewClient], and must give
 // the transport's credentials.
 func NewPool(opts ...grpc.DialOption) *Pool {
 	pauses := backoff.DefaultConfig
 	pauses.BaseDelay, pauses.MaxDelay = 100*time.Millisecond, time.Second
-	soon := grpc.WithConnectParams(grpc.ConnectParams{Backoff: pauses, MinConnectTimeout: 5 * time.Second})
-	return &Pool{opts: append([]grpc.DialOption{soon}, opts...), conns: map[string]*pooled{}}
+	defaults := []grpc.DialOption{
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: pauses, MinConnectTimeout: 5 * time.Second}),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: pingTimeout}),
+	}
+	return &Pool{opts: append(defaults, opts...), conns: map[string]*pooled{}}
 }
 
 // Conn returns the connection to host:port. Ask for it for each call, and do not close it.
@@ -56,9 +66,8 @@ func (p *Pool) Conn(addr string) (*grpc.ClientConn, error) {
 	}
 	c := p.conns[addr]
 	if c == nil {
-		c = new(pooled)
 		var err error
-		if c.conn, err = grpc.NewClient("passthrough:///"+addr, append([]grpc.DialOption{grpc.WithStatsHandler(c)}, p.opts...)...); err != nil {
+		if c, err = newPooled(addr, p.opts); err != nil {
 			return nil, err
 		}
 		p.conns[addr] = c
@@ -67,6 +76,7 @@ func (p *Pool) Conn(addr string) (*grpc.ClientConn, error) {
 	return c.conn, nil
 }
 
+// sweepLocked closes the connections that are idle.
 func (p *Pool) sweepLocked(now time.Time) {
 	p.nextSweep = now.Add(poolIdle / 4)
 	for addr, c := range p.conns {
@@ -74,7 +84,7 @@ func (p *Pool) sweepLocked(now time.Time) {
 			c.lastUsed = now
 		} else if now.Sub(c.lastUsed) > poolIdle {
 			delete(p.conns, addr)
-			go c.conn.Close() //nolint:errcheck // it fails only if it is closed already
+			go c.close()
 		}
 	}
 }
@@ -96,20 +106,6 @@ func (p *Pool) Close() {
 	p.conns = nil
 	p.mu.Unlock()
 	for _, c := range conns {
-		_ = c.conn.Close() // fails only if it is closed already
+		c.close()
 	}
 }
-
-// HandleRPC counts the calls.
-func (c *pooled) HandleRPC(_ context.Context, s stats.RPCStats) {
-	switch s.(type) {
-	case *stats.Begin:
-		c.calls.Add(1)
-	case *stats.End:
-		c.calls.Add(-1)
-	}
-}
-
-func (*pooled) TagRPC(ctx context.Context, _ *stats.RPCTagInfo) context.Context   { return ctx }
-func (*pooled) TagConn(ctx context.Context, _ *stats.ConnTagInfo) context.Context { return ctx }
-func (*pooled) HandleConn(context.Context, stats.ConnStats)                       {}
