@@ -91,7 +91,6 @@ type Set struct {
 	cfg     Config
 	control func(ctx context.Context, addr string) error // shows that a pass can tell; nil if Probe is the user's
 	current atomic.Pointer[Snapshot]
-	inUse   sync.Map // the addresses, as keys; unlike a large snapshot, never late
 
 	mu      sync.Mutex
 	closed  bool
@@ -100,6 +99,8 @@ type Set struct {
 	ready   int                // pods that Kubernetes calls ready
 	pending alarm              // for a snapshot that is put off
 	lastErr error              // of any probe
+	lists   uint64             // how many Update has been given
+	pacer   *pacer             // nil unless the set belongs to Peers
 	router
 	prober
 }
@@ -115,14 +116,15 @@ func New(cfg Config) (*Set, error) {
 	if cfg.Concurrency < 0 {
 		errs = append(errs, errors.New("backends: Config.Concurrency must not be negative"))
 	}
-	errs = append(errs, validate.Duration("backends: Config.Interval", cfg.Interval), validate.Duration("backends: Config.Timeout", cfg.Timeout))
+	errs = append(errs, validate.Duration("backends: Config.Interval", cfg.Interval))
+	errs = append(errs, validate.Duration("backends: Config.Timeout", cfg.Timeout))
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
 	cfg.Interval = cmp.Or(cfg.Interval, 200*time.Millisecond)
 	cfg.Timeout = cmp.Or(cfg.Timeout, 300*time.Millisecond)
 	cfg.Concurrency = cmp.Or(cfg.Concurrency, 64)
-	s := &Set{cfg: cfg}
+	s := &Set{cfg: cfg, pods: map[string]*target{}}
 	if cfg.Probe == nil {
 		s.cfg.Probe, s.control = askReadyz, control
 	}
@@ -147,14 +149,16 @@ func validAddr(addr string) bool {
 // The slices are neither changed nor kept. A malformed address is an error, and
 // nothing changes. After Close it returns [health.ErrClosed].
 func (s *Set) Update(ready, notReady []string) error {
-	isReady := make(map[string]bool, len(ready)+len(notReady))
-	for i, list := range [][]string{ready, notReady} {
+	for _, list := range [][]string{ready, notReady} {
 		for _, addr := range list {
 			if !validAddr(addr) {
 				return fmt.Errorf("backends: address %s is not host:port", safetext.Quote(addr))
 			}
-			isReady[addr] = i == 0
 		}
+	}
+	isNotReady := make(map[string]bool, len(notReady))
+	for _, addr := range notReady {
+		isNotReady[addr] = true
 	}
 
 	s.mu.Lock()
@@ -162,22 +166,23 @@ func (s *Set) Update(ready, notReady []string) error {
 	if s.closed {
 		return health.ErrClosed
 	}
-	old, hadReady := s.pods, s.ready > 0
-	s.pods, s.ready = make(map[string]*target, len(isReady)), 0
-	for _, list := range [][]string{ready, notReady} {
-		for _, addr := range list {
-			if s.pods[addr] != nil || !isReady[addr] && s.cfg.NoEarlyAdmission {
-				continue
-			}
-			s.pods[addr] = s.carryOverLocked(old[addr], addr, isReady[addr])
-			if isReady[addr] {
-				s.ready++
-			}
+	hadReady := s.ready > 0
+	s.lists++
+	s.ready = 0
+	for _, addr := range ready {
+		if !isNotReady[addr] {
+			s.listLocked(addr, true)
 		}
 	}
-	for addr, t := range old {
-		if s.pods[addr] != t {
+	if !s.cfg.NoEarlyAdmission {
+		for _, addr := range notReady {
+			s.listLocked(addr, false)
+		}
+	}
+	for addr, t := range s.pods {
+		if t.listedIn != s.lists {
 			s.dropLocked(t)
+			delete(s.pods, addr)
 		}
 	}
 	if len(s.pods) == 0 {
@@ -189,6 +194,42 @@ func (s *Set) Update(ready, notReady []string) error {
 	s.pruneLocked()
 	s.startProbesLocked()
 	return nil
+}
+
+// listLocked takes in one address of an update. One that has not changed costs one look-up.
+func (s *Set) listLocked(addr string, ready bool) {
+	old := s.pods[addr]
+	if old != nil && old.listedIn == s.lists {
+		return // it is listed twice
+	}
+	t := s.carryOverLocked(old, addr, ready)
+	t.listedIn = s.lists
+	if ready {
+		s.ready++
+	}
+	if t != old {
+		s.pods[addr] = t
+		if old != nil {
+			s.dropLocked(old)
+		}
+	}
+}
+
+// addLocked adds one address that nothing vouches for. It is how [Peers] fill their set.
+func (s *Set) addLocked(addr string) *target {
+	t := s.newTargetLocked(addr, false, newPods)
+	s.pods[addr] = t
+	return t
+}
+
+// removeLocked undoes addLocked.
+func (s *Set) removeLocked(t *target) {
+	s.setInUseLocked(t, false)
+	s.dropLocked(t)
+	delete(s.pods, t.addr)
+	if len(s.pods) == 0 {
+		s.lastErr = nil
+	}
 }
 
 // Check makes the set a health.Checker: it passes while some address may get
@@ -212,6 +253,10 @@ func (s *Set) Check(context.Context) error {
 func (s *Set) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.closeLocked()
+}
+
+func (s *Set) closeLocked() {
 	s.closed = true
 	for _, t := range s.pods {
 		s.dropLocked(t)
@@ -219,5 +264,8 @@ func (s *Set) Close() {
 	s.dropServiceLocked()
 	s.patience.stopLocked()
 	s.pending.stopLocked()
+	if s.pacer != nil {
+		s.pacer.tick.stopLocked()
+	}
 	s.pruneLocked()
 }

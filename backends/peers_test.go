@@ -115,20 +115,3 @@ func TestAMalformedPeerSpoilsNothing(t *testing.T) {
 	assert.ErrorContains(t, err, "Linger is 60ns")
 	assert.ErrorContains(t, err, "Timeout is negative")
 }
-
-func BenchmarkFollow(b *testing.B) {
-	for _, n := range []int{1000, 10_000} {
-		b.Run(fmt.Sprint(n), func(b *testing.B) {
-			peers, err := backends.NewPeers(backends.PeersConfig{Interval: time.Hour, Probe: func(context.Context, string) error { return nil }})
-			require.NoError(b, err)
-			defer peers.Close()
-			all := holdings{}
-			for i, addr := range many(n) {
-				all[addr] = list(fmt.Sprint(i/3), "common")
-			}
-			for b.Loop() {
-				require.NoError(b, peers.Follow(all))
-			}
-		})
-	}
-}

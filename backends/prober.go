@@ -45,12 +45,20 @@ func (p *prober) pruneLocked() {
 	}
 }
 
+// runningLocked returns how many probes are running.
+func (p *prober) runningLocked() (all int) {
+	for _, n := range p.running {
+		all += n
+	}
+	return all
+}
+
 // hasRoomLocked reports whether a probe from a queue may start.
 func (s *Set) hasRoomLocked(q queue) bool {
 	all, quarter := s.cfg.Concurrency, s.cfg.Concurrency/4
 	unused := s.running[newPods] + s.running[failedPods] + s.running[silentPods]
 	switch {
-	case unused+s.running[podsInUse]+s.running[theService] == all:
+	case s.runningLocked() == all:
 		return false
 	case q == podsInUse || q == theService || s.Snapshot().Len() == 0:
 		return true
@@ -65,7 +73,8 @@ func (s *Set) nextLocked() (*target, queue) {
 		s.turn = (s.turn + 1) % queueKinds
 		for len(s.queues[q]) > 0 && s.hasRoomLocked(q) {
 			t := s.queues[q][0]
-			if s.queues[q] = s.queues[q][1:]; !t.dropped {
+			s.queues[q] = s.queues[q][1:]
+			if !t.dropped {
 				return t, q
 			}
 		}
@@ -107,11 +116,13 @@ func (s *Set) probe(ctx context.Context, t *target, from queue, doubted bool) {
 		defer s.mu.Unlock()
 		defer s.startProbesLocked()
 		t.telling = t.telling || told
-		if s.running[from]--; !t.dropped {
+		t.slow = slow
+		s.running[from]--
+		if !t.dropped {
 			s.finishLocked(t, err, clue)
 		}
-		if confirmed := t.ready && t.inUse; !confirmed && !t.dropped {
-			s.setAlarmLocked(&t.alarm, rest, func() { s.enqueueLocked(t, slow) })
+		if confirmed := t.ready && t.inUse.Load(); !confirmed && !t.dropped {
+			s.setAlarmLocked(&t.alarm, rest, func() { s.becomeDueLocked(t) })
 		}
 	})
 }
@@ -135,21 +146,22 @@ func clueIn(err error) clue {
 	}
 }
 
-// enqueueLocked makes a target due for another probe.
-func (s *Set) enqueueLocked(t *target, slow bool) {
+// enqueueLocked has a target probed as soon as there is room.
+func (s *Set) enqueueLocked(t *target) {
 	q := failedPods
 	switch {
 	case t == s.service:
 		q = theService
-	case t.inUse:
+	case t.inUse.Load():
 		q = podsInUse
-	case slow:
+	case t.slow:
 		q = silentPods
 	}
 	s.queues[q] = append(s.queues[q], t)
-	if t.inUse {
+	if t.inUse.Load() {
 		s.setAlarmLocked(&t.alarm, maxWait*s.cfg.Timeout, func() {
-			err := fmt.Errorf("%s could not be probed: raise Config.Concurrency, or make Config.Probe return when its context ends", t.addr)
+			err := fmt.Errorf("%s could not be probed: raise Config.Concurrency, "+
+				"or make Config.Probe return when its context ends", t.addr)
 			s.recordLocked(t, err, noClue)
 		})
 	}

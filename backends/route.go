@@ -44,7 +44,8 @@ func (s *Set) setClueLocked(t *target, c clue) {
 	if t.clue != noClue {
 		s.clues[t.clue]--
 	}
-	if t.clue = c; c != noClue {
+	t.clue = c
+	if c != noClue {
 		s.clues[c]++
 	}
 }
@@ -105,7 +106,8 @@ func (s *Set) steerLocked() {
 
 // recordLocked acts on the result of a probe.
 func (s *Set) recordLocked(t *target, err error, c clue) {
-	if t.suspect = t.suspect && err == nil; t.suspect {
+	t.suspect = t.suspect && err == nil
+	if t.suspect {
 		err, c = fmt.Errorf("%s passes, but it never failed though Kubernetes took it out, so the probe cannot tell", t.addr), noMesh
 	}
 	passed := err == nil
@@ -116,6 +118,9 @@ func (s *Set) recordLocked(t *target, err error, c clue) {
 	case t != s.service:
 		if c == maybeMesh && !t.current {
 			c = noClue
+		}
+		if !passed && t.inUse.Load() {
+			s.noteDropoutLocked()
 		}
 		s.setClueLocked(t, c)
 		s.setInUseLocked(t, passed)
@@ -145,7 +150,8 @@ func (s *Set) updateServiceLocked(hadReady bool) {
 			s.enterLocked(viaPods)
 		}
 	case old != nil && s.ready > 0:
-		if s.service = s.carryOverLocked(old, old.addr, true); s.service != old {
+		s.service = s.carryOverLocked(old, old.addr, true)
+		if s.service != old {
 			s.dropLocked(old)
 		}
 	}

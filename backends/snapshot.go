@@ -33,11 +33,6 @@ func (s *Set) publishLocked(addrs []string) {
 	close(s.current.Swap(&Snapshot{addrs, make(chan struct{})}).changed)
 }
 
-func (s *Set) isInUse(addr string) bool {
-	_, ok := s.inUse.Load(addr)
-	return ok
-}
-
 // Taking an address out copies the snapshot. In a large one that waits a moment, so
 // that when many fail together it is copied once.
 const (
@@ -47,13 +42,8 @@ const (
 
 // setInUseLocked puts one target into the snapshot, or takes it out.
 func (s *Set) setInUseLocked(t *target, inUse bool) {
-	if t.inUse == inUse {
+	if t.inUse.Swap(inUse) == inUse {
 		return
-	}
-	if t.inUse = inUse; inUse {
-		s.inUse.Store(t.addr, nil)
-	} else {
-		s.inUse.Delete(t.addr)
 	}
 	switch old := s.Snapshot().addrs; {
 	case s.pending.timer != nil:
@@ -61,7 +51,10 @@ func (s *Set) setInUseLocked(t *target, inUse bool) {
 		// Snapshots may share an array: none reads past its own length.
 		s.publishLocked(append(old, t.addr))
 	case len(old) > largeSnapshot:
-		s.setAlarmLocked(&s.pending, time.Duration(len(old))*publishDelay, func() { s.republishLocked(); s.steerLocked() })
+		s.setAlarmLocked(&s.pending, time.Duration(len(old))*publishDelay, func() {
+			s.republishLocked()
+			s.steerLocked()
+		})
 	default:
 		i := slices.Index(old, t.addr)
 		s.publishLocked(slices.Concat(old[:i], old[i+1:]))
@@ -75,22 +68,18 @@ func (s *Set) republishLocked() {
 	if s.route == viaService {
 		targets = map[string]*target{s.cfg.Service: s.service}
 	}
-	var addrs []string
+	old := s.Snapshot().addrs
+	addrs := make([]string, 0, len(targets))
 	for addr, t := range targets {
-		if t != nil && t.inUse {
+		if t != nil && t.inUse.Load() {
 			addrs = append(addrs, addr)
-			if !s.isInUse(addr) {
-				s.inUse.Store(addr, nil)
-			}
 		}
 	}
-	gone := func(addr string) bool { return targets[addr] == nil || !targets[addr].inUse }
-	for addr := range s.inUse.Range {
-		if gone(addr.(string)) {
-			s.inUse.Delete(addr)
-		}
+	gone := func(addr string) bool {
+		t := targets[addr]
+		return t == nil || !t.inUse.Load()
 	}
-	if old := s.Snapshot().addrs; len(addrs) != len(old) || slices.ContainsFunc(old, gone) {
+	if len(addrs) != len(old) || slices.ContainsFunc(old, gone) {
 		s.publishLocked(addrs)
 	}
 }

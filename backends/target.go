@@ -1,19 +1,27 @@
 package backends
 
-import "context"
+import (
+	"context"
+	"sync/atomic"
+)
 
 // A target is an address, for as long as one answer about it holds. When that
 // ends it is dropped, and whatever its probe then returns is ignored.
 //
 // It is probed unless it is both ready and in use.
 type target struct {
-	addr    string
-	ready   bool // says Kubernetes; of the Service, that some pod is
-	inUse   bool
-	dropped bool
+	addr     string
+	ready    bool // says Kubernetes; of the Service, that some pod is
+	dropped  bool
+	listedIn uint64 // the last update that had it
+
+	// Peers.Pick uses these two without the lock.
+	inUse  atomic.Bool  // unlike a large snapshot, it is never late
+	demand atomic.Int64 // how often requests have wanted it since the pacer last let it be probed
 
 	suspect bool // Kubernetes has taken it out, and no probe has failed since
 	telling bool // its page has been seen to answer otherwise than 200
+	slow    bool // its last probe took more than half its time
 
 	clue    clue // what its last probe says about a mesh
 	current bool // its probe began after the clues were last forgotten
@@ -25,11 +33,15 @@ type target struct {
 // carryOverLocked returns the target for an address, given the one that it had,
 // which may be nil. If they differ, the caller drops the old one.
 func (s *Set) carryOverLocked(t *target, addr string, ready bool) *target {
+	wasInUse := t != nil && t.inUse.Load()
+	trusted := s.cfg.Mesh == MeshOff || wasInUse
 	switch {
 	case t != nil && t.ready == ready:
 		return t
-	case ready && (s.cfg.Mesh == MeshOff || t != nil && t.inUse):
-		return &target{addr: addr, ready: true, inUse: true}
+	case ready && trusted:
+		next := &target{addr: addr, ready: true}
+		next.inUse.Store(true)
+		return next
 	case ready && t != nil: // it still has to pass, and its probe goes on
 		t.ready, t.suspect = true, false
 		return t
@@ -37,7 +49,7 @@ func (s *Set) carryOverLocked(t *target, addr string, ready bool) *target {
 		return &target{addr: addr, ready: ready}
 	default:
 		next := s.newTargetLocked(addr, ready, newPods)
-		next.suspect = t != nil && t.inUse
+		next.suspect = wasInUse
 		return next
 	}
 }
