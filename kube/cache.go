@@ -3,6 +3,7 @@ package kube
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -38,14 +39,27 @@ type CacheConfig struct {
 // happens once a minute, or in each third of MaxLag if that is less.
 //
 // It fails when the informer has stopped, has stood behind for MaxLag, or is ahead of a
-// restored etcd. An informer that has not synced, and a watch that is refused again and again,
-// fail every probe but Liveness. A server that cannot be reached is a warning, and erases nothing.
-type Cache struct{ dog watchdog.Watchdog }
+// restored etcd. An informer that has not synced, a watch that is refused again and again, and
+// watches that bring nothing for MaxLag fail every probe but Liveness. A server that cannot be
+// reached is a warning, and erases nothing. No attempt times out.
+//
+// An informer that only the leader starts passes on a standby, provided that the registry
+// knows of the election: through [RunElection], or because it has a [Lease].
+type Cache struct {
+	dog      watchdog.Watchdog
+	attempts watchdog.Attempts
+
+	// firstLook is when an attempt first found that the informer was not started.
+	firstLook func() time.Time
+}
 
 // NewCache returns a checker for an informer. open must watch the same resource,
 // in the same namespace.
 func NewCache(informer cache.SharedInformer, open WatchFunc, cfg CacheConfig) *Cache {
-	return &Cache{watchdog.Watchdog{Informer: informer, Open: open, Tweak: cfg.Tweak, MaxLag: cfg.MaxLag}}
+	return &Cache{
+		dog:       watchdog.Watchdog{Informer: informer, Open: open, Tweak: cfg.Tweak, MaxLag: cfg.MaxLag},
+		firstLook: sync.OnceValue(time.Now),
+	}
 }
 
 // Validate reports every mistake in the arguments of NewCache.
@@ -65,10 +79,39 @@ func (c *Cache) Check(ctx context.Context) error {
 	if err := c.Validate(); err != nil {
 		return err
 	}
-	if reg, _ := health.FromContext(ctx); !c.dog.Informer.IsStopped() && (reg == nil || !time.Now().Before(c.dog.Due())) {
+	return c.attempts.Run(ctx, c.check)
+}
+
+func (c *Cache) check(ctx context.Context) error {
+	reg, _ := health.FromContext(ctx)
+	if reg != nil && c.awaitsLeadership(reg) {
+		return nil
+	}
+	due := reg == nil || !time.Now().Before(c.dog.Due())
+	if due && !c.dog.Informer.IsStopped() {
 		if err := c.dog.Ask(ctx); err != nil {
 			return err
 		}
 	}
-	return watchdog.ForProbe(ctx, c.dog.Verdict())
+	return c.dog.Verdict()
 }
+
+// startDelay is how long a program may take to start an informer that all replicas run.
+// Even one that was started before the registry begins on a goroutine of its own.
+const startDelay = time.Second
+
+// awaitsLeadership reports whether the informer is one that only the leader starts, on a standby.
+func (c *Cache) awaitsLeadership(reg *health.Registry) bool {
+	if watchdog.HasStarted(c.dog.Informer) || time.Since(c.firstLook()) < startDelay {
+		return false
+	}
+	for _, check := range reg.Checks() {
+		if election, ok := check.Checker.(candidate); ok && election.standsBy() {
+			return true
+		}
+	}
+	return false
+}
+
+// A candidate is a checker that knows this replica's part in an election.
+type candidate interface{ standsBy() bool }

@@ -4,10 +4,12 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes/fake"
+	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"github.com/health/health"
@@ -34,6 +36,36 @@ func ExampleNewCache() {
 	// Output:
 	// true false
 	// <nil>
+}
+
+func ExampleRunElection() {
+	reg := health.New(health.Config{}) // Serve its probes with reg.Mount.
+	defer reg.Close()
+	ctx, stop := context.WithCancel(context.Background()) // In a program, use signal.NotifyContext.
+	defer stop()
+
+	err := kube.RunElection(ctx, reg, leaderelection.LeaderElectionConfig{
+		Lock: &resourcelock.LeaseLock{
+			Client:     fake.NewClientset().CoordinationV1(),
+			LeaseMeta:  metav1.ObjectMeta{Namespace: "shop", Name: "operator"},
+			LockConfig: resourcelock.ResourceLockConfig{Identity: "operator-0"},
+		},
+		LeaseDuration: 15 * time.Second,
+		RenewDeadline: 10 * time.Second,
+		RetryPeriod:   2 * time.Second,
+		Callbacks: leaderelection.LeaderCallbacks{
+			OnStartedLeading: func(context.Context) {
+				fmt.Println("leading")
+				stop() // This stands in for the signal.
+			},
+			OnStoppedLeading: func() { fmt.Println("stopped") },
+		},
+	})
+	fmt.Println(err, reg.IsLive(), reg.IsReady())
+	// Output:
+	// leading
+	// stopped
+	// <nil> true false
 }
 
 func ExampleNewLease() {

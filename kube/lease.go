@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
@@ -33,6 +34,10 @@ type LeaseConfig struct {
 // without the lease. Register it twice, on Readiness and on Liveness. A standby
 // passes both. It is safe for concurrent use.
 //
+// Most operators want [RunElection], which sets it up, and hears of a lost lease at once.
+// A Lease of your own is for an election that a framework runs, or for a replica that
+// stands by again after a loss.
+//
 // An attempt gets the lease, which the election may do already. It never writes,
 // and compares no clocks: a lease is renewed if it is seen to change.
 //
@@ -43,6 +48,9 @@ type LeaseConfig struct {
 type Lease struct {
 	lock *resourcelock.LeaseLock
 	cfg  LeaseConfig
+
+	attempts watchdog.Attempts
+	getter   watchdog.Caller[*coordinationv1.Lease]
 
 	mu   sync.Mutex
 	seen sightings
@@ -79,9 +87,9 @@ func (l *Lease) Validate() error {
 	var err error
 	switch {
 	case l.lock == nil || l.lock.Client == nil:
-		err = errors.New("kube.NewLease needs a lock with a Client")
+		err = errors.New("the lease needs a lock with a Client")
 	case l.lock.LeaseMeta.Namespace == "" || l.lock.LeaseMeta.Name == "":
-		err = fmt.Errorf("kube.NewLease needs a lock with a namespace and a name, not %q", l.lock.Describe())
+		err = fmt.Errorf("the lease needs a lock with a namespace and a name, not %q", l.lock.Describe())
 	}
 	if l.cfg.Leading != nil && l.lock != nil && l.lock.Identity() == "" {
 		err = errors.Join(err, errors.New("kube.NewLease with Leading needs a lock with an Identity"))
@@ -94,8 +102,17 @@ func (l *Lease) Check(ctx context.Context) error {
 	if err := l.Validate(); err != nil {
 		return err
 	}
-	leading := l.cfg.Leading != nil && l.cfg.Leading()
+	return l.attempts.Run(ctx, l.check)
+}
+
+func (l *Lease) standsBy() bool { return l.cfg.Leading == nil || !l.cfg.Leading() }
+
+func (l *Lease) check(ctx context.Context) error {
+	leading := !l.standsBy()
 	now, err := l.read(ctx)
+	if errors.Is(err, health.ErrPanic) {
+		return err
+	}
 	refused := watchdog.IsRefusal(err)
 	if err != nil {
 		err = watchdog.Because(watchdog.CannotTell, "cannot tell whether anybody leads: %w", err)
@@ -111,10 +128,12 @@ func (l *Lease) Check(ctx context.Context) error {
 		l.seen.failure = nil
 	}
 	l.mu.Unlock()
-	return watchdog.ForProbe(ctx, err)
+	return err
 }
 
-func (l *Lease) margin() time.Duration { return cmp.Or(l.cfg.Margin, 30*time.Second) }
+const defaultMargin = 30 * time.Second
+
+func (l *Lease) margin() time.Duration { return cmp.Or(l.cfg.Margin, defaultMargin) }
 
 func (l *Lease) judge(seen sightings, leading bool) error {
 	state := fmt.Sprintf("the lease %s has no holder", l.lock.Describe())
@@ -138,10 +157,12 @@ func (l *Lease) judge(seen sightings, leading bool) error {
 }
 
 func (l *Lease) read(ctx context.Context) (term, error) {
-	ctx, cancel := watchdog.Impatient(ctx)
+	ctx, cancel := watchdog.ForRequest(ctx)
 	defer cancel()
 	// Not lock.Get, which would change the version that the election updates.
-	lease, err := l.lock.Client.Leases(l.lock.LeaseMeta.Namespace).Get(ctx, l.lock.LeaseMeta.Name, metav1.GetOptions{})
+	lease, err := l.getter.Call(ctx, func() (*coordinationv1.Lease, error) {
+		return l.lock.Client.Leases(l.lock.LeaseMeta.Namespace).Get(ctx, l.lock.LeaseMeta.Name, metav1.GetOptions{})
+	}, nil)
 	if apierrors.IsNotFound(err) {
 		return term{}, nil
 	} else if err != nil {

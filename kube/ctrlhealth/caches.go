@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -46,7 +45,7 @@ func (c *caches) recording(create newInformerFunc) newInformerFunc {
 		source := &watchdog.Source{Inner: lw}
 		inner := create(source, object, resync, indexers)
 		source.Version = inner.LastSyncResourceVersion
-		i := &informer{inner, kindOf(object), &watchdog.Watchdog{Informer: inner, Open: watchFunc(source.Unnoted), MaxLag: c.maxLag, Own: source}}
+		i := &informer{inner, kindOf(object), &watchdog.Watchdog{Informer: inner, Open: source.Unnoted, MaxLag: c.maxLag, Own: source}}
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.all = append(c.all, i)
@@ -70,7 +69,7 @@ func (c *caches) active() (active []*informer) {
 	for _, i := range all {
 		if i.IsStopped() {
 			c.forget(i)
-		} else if s, ok := i.SharedIndexInformer.(interface{ HasStarted() bool }); !ok || s.HasStarted() {
+		} else if watchdog.HasStarted(i.SharedIndexInformer) {
 			active = append(active, i)
 		}
 	}
@@ -105,7 +104,7 @@ func (c *caches) current(ctx context.Context) error {
 	var wg sync.WaitGroup
 	for n, t := range turns[:min(len(turns), askedAtOnce)] {
 		wg.Go(func() {
-			defer recoverInto(&crashes[n])
+			defer watchdog.RecoverInto(&crashes[n])
 			crashes[n] = t.dog.Ask(ctx)
 		})
 	}
@@ -172,12 +171,4 @@ func verdictOf(informers []*informer, filter func(error) error) error {
 		}
 	}
 	return nil
-}
-
-// recoverInto makes an error of a panic on a goroutine of ours, which the registry
-// could not catch. The log gets the stack with it.
-func recoverInto(err *error) {
-	if p := recover(); p != nil {
-		*err = health.WithReason(fmt.Errorf("%w: %v\n%s", health.ErrPanic, p, debug.Stack()), "panicked")
-	}
 }

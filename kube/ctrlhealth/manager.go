@@ -59,7 +59,8 @@ type Manager struct {
 	caches     *caches
 	life, work *health.Heartbeat
 	started    atomic.Bool
-	ended      chan struct{} // closed when Start returns
+	runnables  atomic.Pointer[context.Context] // the sentinel's, which is among the first to end
+	ended      chan struct{}                   // closed when Start returns
 }
 
 // NewManager creates a manager as ctrl.NewManager does, and registers its checks.
@@ -95,40 +96,63 @@ func NewManager(reg *health.Registry, restConfig *rest.Config, opts manager.Opti
 	if err := m.Add(sentinel{m}); err != nil {
 		return nil, err
 	}
-	m.readiness = slices.Concat(leader, []health.Check{{Name: "caches", Checker: health.CheckerFunc(m.caches.usable), Interval: time.Second}})
+	m.readiness = slices.Concat(leader, []health.Check{{Name: "caches", Checker: inTime(m.caches.usable), Interval: time.Second}})
 	if err := reg.Register(append(slices.Clone(m.readiness),
 		health.Check{Name: "manager", Checker: m.life, Probes: health.Liveness},
 		health.Check{Name: "reconcile", Checker: m.caches.excusing(m.work), Probes: health.Liveness},
-		health.Check{Name: "watches", Checker: health.CheckerFunc(m.caches.current), Probes: health.Liveness, Interval: time.Second, RetryInterval: time.Second},
+		health.Check{Name: "watches", Checker: inTime(m.caches.current), Probes: health.Liveness, Interval: time.Second, RetryInterval: time.Second},
 	)...); err != nil {
 		return nil, err
 	}
 	return m, nil
 }
 
+// inTime makes a checker whose attempts never time out, since that would count as a failure.
+func inTime(check func(context.Context) error) health.CheckerFunc {
+	attempts := new(watchdog.Attempts)
+	return func(ctx context.Context) error { return attempts.Run(ctx, check) }
+}
+
 // Start starts the registry and its probes, and then runs the manager.
 //
-// The end of ctx is a planned stop: the registry drains, and stays live. If the
-// manager ends in any other way, liveness fails for good. Either way the probes
-// go on answering until the registry is closed, which is left to the caller.
+// The end of ctx is a planned stop: the registry drains, and stays live for the five minutes
+// of [health.Registry.Drain]. If the manager ends in any other way, liveness fails for good,
+// even if ctx ends while it stops. Either way the probes go on answering until the registry
+// is closed, which is left to the caller.
 func (m *Manager) Start(ctx context.Context) error {
 	if m.started.Swap(true) {
 		return errors.New("ctrlhealth: the manager has been started already")
 	}
 	defer close(m.ended)
 	m.reg.Start()
-	defer context.AfterFunc(ctx, m.reg.Drain)()
+
+	// The manager hears of the end of ctx only from us. So if it is stopping by then, it has
+	// failed, and ctx has ended because a runnable has reacted to that.
+	running, stopManager := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopManager()
+	var planned atomic.Bool
+	defer context.AfterFunc(ctx, func() {
+		if !m.isStopping() {
+			m.reg.Drain()
+			planned.Store(true)
+		}
+		stopManager()
+	})()
 
 	err := m.probes.start()
 	if err == nil {
-		err = m.Manager.Start(ctx)
+		err = m.Manager.Start(running)
 	}
-	if ctx.Err() != nil {
-		m.reg.Drain()
-	} else {
+	if !planned.Load() {
 		m.life.Abort(err)
 	}
 	return err
+}
+
+// isStopping reports whether the manager has begun to stop its runnables.
+func (m *Manager) isStopping() bool {
+	runnables := m.runnables.Load()
+	return runnables != nil && (*runnables).Err() != nil
 }
 
 // GetWebhookServer returns the manager's. From then on readiness decides whether webhooks get
@@ -189,6 +213,7 @@ type sentinel struct{ m *Manager }
 func (sentinel) NeedLeaderElection() bool { return false }
 
 func (s sentinel) Start(ctx context.Context) error {
+	s.m.runnables.Store(&ctx)
 	s.m.caches.running.Store(true)
 	<-ctx.Done()
 	s.m.caches.running.Store(false)

@@ -45,16 +45,6 @@ func ForProbe(ctx context.Context, err error) error {
 	return err
 }
 
-// Impatient returns a context that ends well before the attempt does. A silent
-// API server is only a warning, but an attempt that times out is a failure.
-func Impatient(ctx context.Context) (context.Context, context.CancelFunc) {
-	left := 3 * time.Second
-	if deadline, ok := ctx.Deadline(); ok {
-		left = time.Until(deadline)
-	}
-	return context.WithTimeout(ctx, left-left/6)
-}
-
 // IsRefusal tells an answer that takes a person to change from an outage. A server that has
 // just started gives such answers too, so one alone proves nothing.
 func IsRefusal(err error) bool {

@@ -8,67 +8,111 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/tools/cache"
 )
 
-// This file has the two questions. Each is a watch of one second.
+// This file has the questions to the API server. Each is a watch of one second.
 
-// firstEventAfter describes the first change after a version, or returns "" if there has been none.
-func (w *Watchdog) firstEventAfter(ctx context.Context, version string) (string, error) {
-	ctx, cancel := Impatient(ctx)
+// firstMissed describes a change after version that the informer's store lacks.
+// It returns "" if there is none.
+func (w *Watchdog) firstMissed(ctx context.Context, version string) (string, error) {
+	ctx, cancel := ForRequest(ctx)
 	defer cancel()
-	var tweaked metav1.ListOptions
-	if w.Tweak != nil {
-		w.Tweak(&tweaked)
+	changes := newComparison(w.Informer)
+	err := w.watch(ctx, w.selecting(version), changes.add)
+	if isForgotten(err) && w.matchesServer(ctx) {
+		return "", nil
 	}
-	event, err := w.await(ctx, metav1.ListOptions{LabelSelector: tweaked.LabelSelector, FieldSelector: tweaked.FieldSelector, ResourceVersion: version}, false)
-	if event.Object == nil {
+	if err != nil {
 		return "", err
 	}
-	// The informer's own copy of the event may be a moment behind ours.
+	missed := changes.missed()
+	if missed != "" {
+		w.awaitMove(ctx, version)
+	}
+	return missed, nil
+}
+
+// awaitMove gives the informer a moment, since its own copy of an event may be behind ours.
+func (w *Watchdog) awaitMove(ctx context.Context, version string) {
 	for range 10 {
 		if w.Informer.LastSyncResourceVersion() != version || ctx.Err() != nil {
-			break
+			return
 		}
 		time.Sleep(25 * time.Millisecond)
 	}
-	change := map[watch.EventType]string{watch.Added: "the arrival", watch.Modified: "a change", watch.Deleted: "the removal"}[event.Type]
-	if object, err := meta.Accessor(event.Object); err == nil {
-		return fmt.Sprintf("%s of %q", change, cache.MetaObjectToName(object)), nil
-	}
-	return change + " of an object", nil
+}
+
+// matchesServer reports whether the store is known to have exactly the server's objects.
+// A watch without a version begins with all of them.
+func (w *Watchdog) matchesServer(ctx context.Context) bool {
+	objects := newComparison(w.Informer)
+	err := w.watch(ctx, w.selecting(""), objects.add)
+	return err == nil && objects.missed() == "" && objects.coversStore()
+}
+
+// mayWatch returns the server's objection to the informer's watch, if it has one.
+func (w *Watchdog) mayWatch(ctx context.Context) error {
+	ctx, cancel := ForRequest(ctx)
+	defer cancel()
+	// This is the oldest version there is: the server checks the request, and has nothing to send.
+	return w.watch(ctx, w.selecting("1"), func(watch.Event) bool { return false })
 }
 
 // serverVersion returns the server's present version, or zero if it does not tell. A
 // streamed list of no objects ends with a bookmark that has it.
 func (w *Watchdog) serverVersion(ctx context.Context) (uint64, error) {
-	ctx, cancel := Impatient(ctx)
+	ctx, cancel := ForRequest(ctx)
 	defer cancel()
 	yes := true
-	event, err := w.await(ctx, metav1.ListOptions{
-		FieldSelector: "metadata.name=-", SendInitialEvents: &yes, AllowWatchBookmarks: true, ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan,
-	}, true)
-	var version uint64
-	if object, isObject := event.Object.(metav1.Object); isObject {
-		version, _ = strconv.ParseUint(object.GetResourceVersion(), 10, 64)
+	opts := metav1.ListOptions{
+		FieldSelector:        "metadata.name=-",
+		SendInitialEvents:    &yes,
+		AllowWatchBookmarks:  true,
+		ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan,
 	}
+	var version uint64
+	err := w.watch(ctx, opts, func(event watch.Event) bool {
+		if event.Type != watch.Bookmark {
+			return true
+		}
+		if object, isObject := event.Object.(metav1.Object); isObject {
+			version, _ = strconv.ParseUint(object.GetResourceVersion(), 10, 64)
+		}
+		return false
+	})
 	return version, err
 }
 
-// await returns the first bookmark, or the first other event. It has no Object if none came.
-func (w *Watchdog) await(ctx context.Context, opts metav1.ListOptions, bookmark bool) (none watch.Event, _ error) {
+// selecting returns the options for a watch of the informer's objects, from a version on.
+func (w *Watchdog) selecting(version string) metav1.ListOptions {
+	var tweaked metav1.ListOptions
+	if w.Tweak != nil {
+		w.Tweak(&tweaked)
+	}
+	return metav1.ListOptions{
+		LabelSelector:   tweaked.LabelSelector,
+		FieldSelector:   tweaked.FieldSelector,
+		ResourceVersion: version,
+	}
+}
+
+// errUnfinished says that the server has accepted a watch, and that its end never came.
+var errUnfinished = errors.New("a watch of 1s was accepted, but did not finish in time")
+
+// watch hands events to take, until that wants no more or the server ends the watch.
+func (w *Watchdog) watch(ctx context.Context, opts metav1.ListOptions, take func(watch.Event) (more bool)) error {
 	seconds := int64(1)
 	opts.Watch, opts.TimeoutSeconds = true, &seconds
-	events, err := w.Open(ctx, opts)
+	events, err := w.opener.Call(ctx, func() (watch.Interface, error) { return w.Open(ctx, opts) }, discard)
 	if err != nil {
-		return none, err
+		return err
 	}
 	defer discard(events)
 
-	for opened := time.Now(); ; {
+	opened := time.Now()
+	for {
 		var event watch.Event
 		var open bool
 		select {
@@ -76,17 +120,19 @@ func (w *Watchdog) await(ctx context.Context, opts metav1.ListOptions, bookmark 
 		case <-ctx.Done():
 		}
 		switch {
+		case ctx.Err() != nil && time.Since(opened) > time.Second:
+			return fmt.Errorf("%w: %w", errUnfinished, ctx.Err())
 		case ctx.Err() != nil:
-			return none, fmt.Errorf("the API server did not finish a watch of 1s in time: %w", ctx.Err())
+			return fmt.Errorf("the attempt had no time left for a watch of 1s: %w", ctx.Err())
 		case !open && time.Since(opened) < 250*time.Millisecond:
 			// client-go turns a broken connection into an empty watch.
-			return none, errors.New("the connection to the API server broke")
+			return errors.New("the connection to the API server broke")
 		case !open:
-			return none, nil
+			return nil
 		case event.Type == watch.Error:
-			return none, apierrors.FromObject(event.Object)
-		case bookmark == (event.Type == watch.Bookmark):
-			return event, nil
+			return apierrors.FromObject(event.Object)
+		case !take(event):
+			return nil
 		}
 	}
 }

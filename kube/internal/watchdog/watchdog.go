@@ -30,6 +30,8 @@ type Watchdog struct {
 	MaxLag   time.Duration             // zero means 3m
 	Own      *Source                   // the informer's, if that is known
 
+	opener Caller[watch.Interface]
+
 	mu       sync.Mutex
 	known    knowledge
 	restored uint64 // the informer's version, when the server was found to be behind it
@@ -47,7 +49,8 @@ type knowledge struct {
 	behind   *finding
 	missed   string // the first event after version; empty if the server has forgotten it
 	obstacle *finding
-	unlisted int // streamed lists that must still succeed, to show that the informer could have listed
+	mute     *finding // watches are accepted, and then bring nothing, not even their end
+	unlisted int      // streamed lists that must still succeed, to show that the informer could have listed
 }
 
 // A finding has lasted for as long as questions confirmed it. Those that could not tell
@@ -83,7 +86,7 @@ func (w *Watchdog) Due() time.Time {
 	return k.due
 }
 
-// Ask opens one watch.
+// Ask puts one question to the API server.
 func (w *Watchdog) Ask(ctx context.Context) error {
 	k, _ := w.look()
 	var missed string
@@ -91,12 +94,11 @@ func (w *Watchdog) Ask(ctx context.Context) error {
 	var err error
 	switch {
 	case k.version == "" || k.version == "0":
-		// The oldest version there is: the server checks the request, and has nothing to send.
-		_, err = w.firstEventAfter(ctx, "1")
+		err = w.mayWatch(ctx)
 	case k.askAhead:
 		server, err = w.serverVersion(ctx)
 	default:
-		missed, err = w.firstEventAfter(ctx, k.version)
+		missed, err = w.firstMissed(ctx, k.version)
 	}
 	if errors.Is(err, health.ErrPanic) {
 		return err
@@ -125,6 +127,11 @@ func (k *knowledge) note(askedAhead bool, missed string, err error, now time.Tim
 		return &finding{f.lasted + gap, err}
 	}
 	k.asked, k.due, k.unsure, k.askAhead = now, now.Add(pace), nil, false
+	if errors.Is(err, errUnfinished) {
+		k.mute = confirm(k.mute)
+	} else if err == nil || isForgotten(err) {
+		k.mute = nil
+	}
 	switch {
 	case askedAhead && (err == nil || apierrors.IsInvalid(err)): // an older server does not know the question
 		if k.behind != nil {
@@ -149,9 +156,16 @@ func (w *Watchdog) Verdict() error {
 	k, restored := w.look()
 	own := w.Own.state(k.version, k.current)
 	limit := min(w.maxLag(), obstacleLimit)
+	var lag error
+	if k.behind != nil {
+		lag = w.judgeLag(k, own.trying || k.unlisted > 0)
+	}
 	switch {
 	case w.Informer.IsStopped():
 		return Because("informer has stopped", "the informer has stopped")
+	case !HasStarted(w.Informer):
+		return Incurable{Because("not started",
+			"the informer has not been started; if only the leader starts it, run the election with kube.RunElection")}
 	case !w.Informer.HasSynced():
 		return Incurable{notSynced(k, own)}
 	case restored:
@@ -162,8 +176,15 @@ func (w *Watchdog) Verdict() error {
 		return Incurable{WarnUntil(own.obstacle.lasted >= limit/2, obstacle(own.obstacle.err))}
 	case k.obstacle != nil:
 		return Incurable{WarnUntil(k.obstacle.lasted >= limit, obstacle(k.obstacle.err))}
-	case k.behind != nil:
-		return w.judgeLag(k, own.trying || k.unlisted > 0)
+	case lag != nil && !health.IsDegraded(lag):
+		return lag
+	case k.mute != nil && k.mute.lasted >= w.maxLag():
+		// A new process would get the same watches.
+		return Incurable{Because("watches are silent",
+			"watches have brought nothing for %v; look for a proxy that holds back the API server's answers: %w",
+			k.mute.lasted.Round(time.Second), k.mute.err)}
+	case lag != nil:
+		return lag
 	case k.unsure != nil:
 		return health.Degraded(Because(CannotTell, "cannot tell whether the cache is current: %w", k.unsure))
 	}
@@ -177,7 +198,7 @@ func notSynced(k knowledge, own state) error {
 	if k.unsure != nil {
 		return Because("not synced", "the informer has not synced: %w", k.unsure)
 	}
-	return Because("not synced", "the informer has not synced; if this lasts, see that it is started, and may list")
+	return Because("not synced", "the informer has not synced; if this lasts, see that it may list")
 }
 
 func (w *Watchdog) judgeLag(k knowledge, trying bool) error {

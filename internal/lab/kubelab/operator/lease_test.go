@@ -3,7 +3,6 @@
 package operator_test
 
 import (
-	"context"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -53,38 +52,7 @@ func (s scene) candidate(cfg *rest.Config, leading bool) replica {
 	return r
 }
 
-// elector runs the manual's election.
-func (s scene) elector(cfg *rest.Config, identity string) (r replica, stop func()) {
-	r, lock := s.replica(), s.lock(cfg, identity)
-	r.Start()
-	stop, _ = s.background(func(ctx context.Context) error { return lead(ctx, r.Registry, lock, func(context.Context) {}) })
-	return r, stop
-}
-
 var leaseScenes = map[string]func(scene){
-	"the manual's leader and standby": func(s scene) {
-		leader, stop := s.elector(s.user("election"), "a")
-		leader.await("leader", health.Pass, "")
-		standby, _ := s.elector(s.user("election"), "b")
-		standby.await("leader", health.Pass, "")
-		leader.stays(true, true)
-		standby.stays(true, true)
-
-		s.steal()
-		leader.await("lease", health.Warn, `this replica still leads, but the lease `+s.ns+`/operator is held by "thief"`)
-		standby.await("lease", health.Pass, "")
-		stop()
-		leader.awaitLog("draining")
-	},
-
-	"the manual's election may only read the lease": func(s scene) {
-		onlyGet := rules(s.T, "election")[0]
-		onlyGet.Verbs = []string{"get"}
-		r, _ := s.elector(s.server.User(s, s.ns, onlyGet), "a")
-		r.await("leader", health.Fail, "nobody leads")
-		r.stays(true, false)
-	},
-
 	"a lease is not renewed, released and deleted": func(s scene) {
 		s.hold("b", 3600)
 		r := s.candidate(s.user("election"), false)

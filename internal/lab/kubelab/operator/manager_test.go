@@ -191,6 +191,23 @@ var managerScenes = map[string]func(scene){
 		o.stays(false, false)
 	},
 
+	"a manager has lost its lease, and a runnable then cancels its context": func(s scene) {
+		cancels := make(chan func(), 1)
+		o := s.operator(s.user("cache", "election"), s.options(), ctrlhealth.Config{}, func(mgr ctrl.Manager) error {
+			return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+				cancel := <-cancels
+				<-ctx.Done()
+				cancel()
+				return nil
+			}))
+		})
+		cancels <- o.stop
+		o.works()
+		s.steal()
+		require.ErrorContains(s, o.wait(), "leader election lost")
+		o.stays(false, false)
+	},
+
 	"a manager that hangs while it stops is not live": func(s scene) {
 		opts := s.options()
 		opts.GracefulShutdownTimeout = new(time.Duration(-1))

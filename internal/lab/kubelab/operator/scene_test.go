@@ -32,7 +32,7 @@ func TestAgainstARealServer(t *testing.T) {
 	server := kubelab.Start(t)
 
 	var wg sync.WaitGroup // not t.Parallel: the scenes mostly wait, so all can run at once
-	for _, scenes := range []map[string]func(scene){cacheScenes, leaseScenes, managerScenes} {
+	for _, scenes := range []map[string]func(scene){cacheScenes, leaseScenes, electionScenes, faultScenes, managerScenes} {
 		for name, play := range scenes {
 			wg.Go(func() { t.Run(name, func(t *testing.T) { play(scene{t, server, server.Namespace(t)}) }) })
 		}

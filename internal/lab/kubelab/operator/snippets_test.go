@@ -6,7 +6,8 @@ package operator_test
 
 import (
 	"context"
-	"sync/atomic"
+	"net"
+	"net/http"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,7 +16,6 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection"
-	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -38,6 +38,29 @@ func runOperator(ctx context.Context, config *rest.Config, opts ctrl.Options, r 
 	return mgr.Start(ctx)
 }
 
+func runPlainOperator(ctx context.Context, client kubernetes.Interface, namespace string,
+	election leaderelection.LeaderElectionConfig, probes net.Listener,
+) error {
+	factory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(namespace))
+	informer := factory.Core().V1().ConfigMaps().Informer()
+	factory.Start(ctx.Done())
+
+	reg := health.New(health.Config{})
+	defer reg.Close()
+	current := kube.NewCache(informer, client.CoreV1().ConfigMaps(namespace).Watch, kube.CacheConfig{})
+	err := reg.Register(health.Check{Name: "configmaps", Checker: current, Probes: health.Startup | health.Liveness})
+	if err != nil {
+		return err
+	}
+
+	mux := http.NewServeMux()
+	reg.Mount(mux)
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	go func() { _ = server.Serve(probes) }() // If it fails, so does every probe.
+
+	return kube.RunElection(ctx, reg, election) // This was leaderelection.RunOrDie(ctx, election).
+}
+
 func watchConfigMaps(ctx context.Context, reg *health.Registry, client kubernetes.Interface, namespace string) error {
 	ours := func(o *metav1.ListOptions) { o.LabelSelector = "app=shop" }
 	factory := informers.NewSharedInformerFactoryWithOptions(client, 0,
@@ -47,24 +70,4 @@ func watchConfigMaps(ctx context.Context, reg *health.Registry, client kubernete
 
 	current := kube.NewCache(informer, client.CoreV1().ConfigMaps(namespace).Watch, kube.CacheConfig{Tweak: ours})
 	return reg.Register(health.Check{Name: "configmaps", Checker: current, Probes: health.Startup | health.Liveness})
-}
-
-func lead(ctx context.Context, reg *health.Registry, lock *resourcelock.LeaseLock, work func(context.Context)) error {
-	var leading atomic.Bool // stays true: a process that lingers after losing the lease must be restarted
-	lease := kube.NewLease(lock, kube.LeaseConfig{Leading: leading.Load})
-	if err := reg.Register(
-		health.Check{Name: "leader", Checker: lease},
-		health.Check{Name: "lease", Checker: lease, Probes: health.Liveness},
-	); err != nil {
-		return err
-	}
-	context.AfterFunc(ctx, reg.Drain) // a planned stop is no failure
-	leaderelection.RunOrDie(ctx, leaderelection.LeaderElectionConfig{
-		Lock: lock, LeaseDuration: 15 * time.Second, RenewDeadline: 10 * time.Second, RetryPeriod: 2 * time.Second,
-		Callbacks: leaderelection.LeaderCallbacks{
-			OnStartedLeading: func(ctx context.Context) { leading.Store(true); work(ctx) },
-			OnStoppedLeading: func() {},
-		},
-	})
-	return nil
 }
