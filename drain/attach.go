@@ -1,7 +1,6 @@
 package drain
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -9,6 +8,8 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/health/health/internal/h2cwrap"
 )
 
 // This file lets a drainer see an HTTP server's requests and connections.
@@ -17,12 +18,15 @@ import (
 // server has all its fields, and before it serves. A second call does nothing.
 //
 // If the server's BaseContext ends as the drain begins, as the signal's context does,
-// requests do not hear of that until just before Timeout. WebSockets and streams of
-// events hear of it when the servers stop.
+// requests do not hear of that until just before Timeout. WebSockets, and requests that
+// accept text/event-stream, hear of it when the servers stop.
 func (d *Drainer) Attach(server *http.Server) {
-	if w, ok := server.Handler.(*wrapper); !ok || w.d != d {
-		server.Handler = d.Wrap(cmp.Or[http.Handler](server.Handler, http.DefaultServeMux))
-	}
+	server.Handler = h2cwrap.Apply(server.Handler, func(handler http.Handler) http.Handler {
+		if w, ok := handler.(*wrapper); ok && w.d == d {
+			return handler
+		}
+		return d.Wrap(handler)
+	})
 	if _, again := d.attached.LoadOrStore(server, nil); again {
 		return
 	}
@@ -101,7 +105,8 @@ func (h *wrapper) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 
 	// With x/net's h2c, a whole connection arrives as one request, and may carry any call.
 	wholeConnection := req.Method == "PRI"
-	mayBeGRPC := kind.grpc || wholeConnection || req.Header.Get("Upgrade") == "h2c"
+	toH2C := req.Header.Get("Upgrade") == "h2c"
+	mayBeGRPC := kind.grpc || wholeConnection || toH2C
 	if mayBeGRPC && !d.sawGRPC.Load() {
 		d.sawGRPC.Store(true)
 	}
@@ -112,12 +117,12 @@ func (h *wrapper) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 
 	d.running.Add(1)
 	defer d.leave()
-	if kind.endless {
+	if !kind.endless {
+		defer d.arrivals.noteDuration(time.Now())
+	} else if !toH2C { // An upgrade to h2c brings ordinary requests.
 		var release func()
 		req, release = d.endWhenStopping(req)
 		defer release()
-	} else {
-		defer d.arrivals.noteDuration(time.Now())
 	}
 	if began := d.began.Load(); began != nil {
 		h.serveInDrain(w, req, kind, *began)

@@ -43,7 +43,9 @@ func (s *Service) Loop(name string, step func(context.Context) error, needs ...s
 		s.noteMistake(errors.Join(err, l.mistakes()))
 		return
 	}
-	s.add(l)
+	if !s.add(l) {
+		s.reg.Unregister(name)
+	}
 }
 
 type loop struct {

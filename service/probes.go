@@ -75,7 +75,7 @@ func (s *Service) trusts(req *http.Request) bool {
 	case s.fleet != nil && s.fleet.Trusts(req), s.fleet == nil && s.tokens.AreIn(req):
 		return true
 	}
-	if _, token := s.reg.Variable(tokenVariable); token == "" && s.cfg.Witness.Token == "" {
+	if !s.hasToken() {
 		s.explainRefusal.Do(func() {
 			s.log.Add(slog.LevelWarn, "health service has refused a request for the witness or the history, since it is from no listed peer. "+
 				"A new peer is listed within a minute. Behind a sidecar, or for a person, set one of these variables", nil,

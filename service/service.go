@@ -136,17 +136,20 @@ type part interface {
 	start(*run) []drain.Part
 }
 
-// add keeps a part for Run, or starts it if Run has begun.
-func (s *Service) add(p part) {
+// add keeps a part for Run, or starts it if Run has begun. It reports whether the part is accepted.
+func (s *Service) add(p part) bool {
 	s.mu.Lock()
 	running := s.run
 	if running == nil {
 		s.waiting = append(s.waiting, p)
 	}
 	s.mu.Unlock()
-	if running != nil {
-		s.noteMistake(running.addLate(p))
+	if running == nil {
+		return true
 	}
+	err := running.addLate(p)
+	s.noteMistake(err)
+	return err == nil
 }
 
 // noteMistake keeps a mistake for Run to return, or logs it if Run has begun. It ignores nil.

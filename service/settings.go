@@ -73,6 +73,11 @@ func (s *Service) nameOf(suffix string) string {
 	return name
 }
 
+func (s *Service) hasToken() bool {
+	_, token := s.reg.Variable(tokenVariable)
+	return token != "" || s.cfg.Witness.Token != ""
+}
+
 func (s *Service) followFiles() error {
 	dirs := s.cfg.Dirs
 	if _, value := s.reg.Variable(dirsVariable); value != "" {
@@ -205,9 +210,13 @@ func (s *Service) followSettings(ctx context.Context) {
 		if err := s.reconfigureFleet(); err != nil {
 			s.log.Add(slog.LevelWarn, "health variables cannot be applied: the last good peers and token stay", err)
 			s.settings.problem.Shut(health.Degraded(health.WithReason(err, "bad variables")))
-		} else {
-			s.log.Add(slog.LevelInfo, "health service follows its variables", nil, "peers_changed", peersChanged, "token_changed", tokenChanged)
-			s.settings.problem.Open()
+			continue
+		}
+		s.settings.problem.Open()
+		s.log.Add(slog.LevelInfo, "health service follows its variables", nil, "peers_changed", peersChanged, "token_changed", tokenChanged)
+		if tokenChanged && !s.hasToken() {
+			s.log.Add(slog.LevelWarn, "health service has no token any more, so the witness answers any listed peer", nil,
+				"variable", s.nameOf(tokenVariable))
 		}
 	}
 }

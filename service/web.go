@@ -7,9 +7,12 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/health/health/drain"
+	"github.com/health/health/internal/h2cwrap"
 )
 
 // A webServer is one of the application's HTTP servers.
@@ -68,11 +71,28 @@ func (w *webServer) wire(r *run) {
 	if !w.secure && w.server.TLSConfig != nil {
 		r.log.Add(slog.LevelWarn, "health service: this server serves plain text, since its TLSConfig has no certificate", nil, "addr", w.addr)
 	}
-	w.server.Handler = r.requests.Wrap(cmp.Or[http.Handler](w.server.Handler, http.DefaultServeMux))
+	w.server.Handler = h2cwrap.Apply(w.server.Handler, func(app http.Handler) http.Handler {
+		return r.requests.Wrap(w.noticeHiddenH2C(r, app))
+	})
 	if w.hasProbes {
 		w.shareWithProbes(r)
 	}
 	r.drainer.Attach(w.server)
+}
+
+// noticeHiddenH2C warns when an HTTP/2 connection reaches the application as one request.
+func (w *webServer) noticeHiddenH2C(r *run, app http.Handler) http.Handler {
+	warn := sync.OnceFunc(func() {
+		r.log.Add(slog.LevelWarn, "health service: a client speaks HTTP/2 in plain text. If a handler of package h2c serves it "+
+			"from behind middleware, its requests pass the probes and the drain by: make that the server's Handler, or use Server.Protocols",
+			nil, "addr", w.addr)
+	})
+	return http.HandlerFunc(func(out http.ResponseWriter, req *http.Request) {
+		if req.Method == "PRI" {
+			warn()
+		}
+		app.ServeHTTP(out, req)
+	})
 }
 
 func (w *webServer) shareWithProbes(r *run) {
@@ -80,13 +100,18 @@ func (w *webServer) shareWithProbes(r *run) {
 		r.log.Add(slog.LevelWarn, "health service: the probes share a port that demands a client certificate, which no kubelet has: "+
 			"give them a port of their own", nil, "variable", r.nameOf(probeAddrVariable))
 	}
-	app := w.server.Handler
-	w.server.Handler = r.probesBefore(http.HandlerFunc(func(out http.ResponseWriter, req *http.Request) {
-		if w.lingering.CompareAndSwap(true, false) {
-			go w.server.Shutdown(r.ctx) //nolint:errcheck // The drain's last stage waits for it again, and reports.
-		}
-		app.ServeHTTP(out, req)
-	}))
+	if name, peers := r.reg.Variable(peersVariable); w.secure && peers != "" && !strings.Contains(peers, "https://") {
+		r.log.Add(slog.LevelWarn, "health service: the peers are asked in plain text, but this port serves TLS, so none can answer: "+
+			"give the probes a port of their own, or list the peers with https://", nil, "variables", r.nameOf(probeAddrVariable)+" "+name)
+	}
+	w.server.Handler = h2cwrap.Apply(w.server.Handler, func(app http.Handler) http.Handler {
+		return r.probesBefore(http.HandlerFunc(func(out http.ResponseWriter, req *http.Request) {
+			if w.lingering.CompareAndSwap(true, false) {
+				go w.server.Shutdown(r.ctx) //nolint:errcheck // The drain's last stage waits for it again, and reports.
+			}
+			app.ServeHTTP(out, req)
+		}))
+	})
 
 	own := w.server.ConnState
 	w.server.ConnState = func(conn net.Conn, state http.ConnState) {
