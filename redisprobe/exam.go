@@ -22,9 +22,14 @@ type exam struct {
 	*Checker
 	fault    error
 	declined error // the last such error
+	served   bool  // a command has worked, so the client can log in
 }
 
 func (e *exam) run(ctx context.Context) error {
+	if e.shutOut.Load() {
+		// Each command may be a refused login, so we send only the one that must work.
+		e.get(ctx)
+	}
 	_, ping := e.send(ctx, "PING")
 	e.needsConnection(ping)
 	info, cluster, hungUp := "", "", false
@@ -51,11 +56,9 @@ func (e *exam) run(ctx context.Context) error {
 	read, write := reply{kind: denied}, reply{kind: denied}
 	if role == "" || hungUp {
 		if _, read = e.send(ctx, "EXISTS", e.cfg.Key); read.kind == unclear {
-			_, read = e.send(ctx, "GET", e.cfg.Key)
+			read = e.get(ctx)
 		}
-		if e.needsConnection(read); read.kind == unclear && e.fault == nil {
-			e.fault = outcome.OrReason(fmt.Errorf("GET failed: %w", read.err), "command failed")
-		}
+		e.needsConnection(read)
 	}
 	if e.cfg.Writes {
 		limited, done := e.patient.Hold(ctx) // a write may wait while reads work
@@ -82,6 +85,22 @@ func (e *exam) run(ctx context.Context) error {
 	return nil
 }
 
+// get reads the key. No server or proxy declines that, so an error in unknown words is a
+// fault. If no command at all has been served, it may be a refused login.
+func (e *exam) get(ctx context.Context) reply {
+	_, read := e.send(ctx, "GET", e.cfg.Key)
+	e.needsConnection(read)
+	e.shutOut.Store(read.kind == unclear && !e.served)
+	if read.kind != unclear {
+		return read
+	}
+	e.fault = outcome.OrReason(fmt.Errorf("GET failed: %w", read.err), "command failed")
+	if !e.served {
+		e.fault = health.RetryAfter(e.fault, loginPause)
+	}
+	return read
+}
+
 func cannotTell(err error) error { return health.Degraded(health.WithReason(err, "cannot tell")) }
 
 // needsConnection is for a command on which no proxy hangs up.
@@ -95,7 +114,9 @@ func (e *exam) needsConnection(r reply) {
 func (e *exam) send(ctx context.Context, args ...any) (text string, r reply) { // any: see Do
 	for e.fault == nil {
 		value, err := e.do(ctx, args...)
-		switch r = sort(outcome.Of(err).Err); {
+		r = sort(outcome.Of(err).Err)
+		e.served = e.served || r.kind == done
+		switch {
 		case ctx.Err() != nil:
 			e.fault = stuck.ErrNoAnswer
 		case r.kind == poolFull:

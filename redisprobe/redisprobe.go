@@ -56,6 +56,7 @@ type Checker struct {
 	cfg         Config
 	patient     stuck.Patient
 	noInfoUntil atomic.Pointer[time.Time]
+	shutOut     atomic.Bool // the server has served no command of the last exam, in words that we do not know
 }
 
 // New returns a checker that sends its commands with do.

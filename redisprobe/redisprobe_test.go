@@ -168,3 +168,28 @@ func TestWritesThatWaitHoldOneConnectionForLong(t *testing.T) {
 		time.Sleep(2 * time.Minute)
 	})
 }
+
+func TestAnErrorThatMayBeARefusedLoginIsNotRepeatedSoon(t *testing.T) {
+	for _, optional := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			var logins atomic.Int32
+			var mended atomic.Bool
+			reg := healthtest.New(t, health.Check{Name: "cache", Checker: redisprobe.New(func(context.Context, ...any) (any, error) {
+				if mended.Load() {
+					return "role:master", nil
+				}
+				logins.Add(1)
+				return nil, errors.New("ERR this token has expired")
+			}, redisprobe.Config{Optional: optional})})
+			time.Sleep(5 * time.Minute)
+			assert.LessOrEqual(t, logins.Load(), int32(15), "five commands at first, and then one in 30s")
+			res, _ := reg.Result("cache")
+			assert.ErrorContains(t, res.Err, "token has expired")
+
+			mended.Store(true)
+			time.Sleep(31 * time.Second)
+			res, _ = reg.Result("cache")
+			assert.NoError(t, res.Err)
+		})
+	}
+}

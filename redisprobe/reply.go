@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"strings"
 	"time"
 
@@ -38,9 +39,12 @@ var (
 	errClusterDown = fault("cluster is down", "cluster is down")
 	errUnreachable = fault("server is unreachable", "unreachable")
 
-	// A proxy or a managed service may lock an account that fails often.
-	errBadLogin = health.RetryAfter(fault("server refused the credentials", "credentials refused"), 30*time.Second)
+	errBadLogin = health.RetryAfter(fault("server refused the credentials", "credentials refused"), loginPause)
 )
+
+// loginPause follows what may be a refused login. A proxy or a managed service may lock an
+// account that fails often.
+const loginPause = 30 * time.Second
 
 func fault(text, reason string) error { return health.WithReason(errors.New(text), reason) }
 
@@ -55,6 +59,10 @@ var starts = []struct {
 	{"NOAUTH", reply{faulty, errBadLogin}},
 	{"WRONGPASS", reply{faulty, errBadLogin}},
 	{"invalid password", reply{faulty, errBadLogin}},
+	{"invalid username-password", reply{faulty, errBadLogin}},
+	{"AUTH ", reply{faulty, errBadLogin}}, // as when the server has no password, and the client has one
+	{"Client sent AUTH", reply{faulty, errBadLogin}},
+	{"max number of clients", reply{faulty, fault("server takes no more connections", "too many connections")}},
 	{"BUSY ", reply{faulty, fault("server is busy with a script", "busy")}},
 	{"READONLY", reply{noWrites, errReadOnly}},
 	{"OOM", reply{noWrites, fault("server is out of memory", "out of memory")}},
@@ -88,7 +96,9 @@ func sort(err error) reply {
 			}
 		}
 	}
-	if errors.As(err, new(*net.OpError)) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+	// While it logs in, go-redis takes the system's error out of its net.OpError.
+	network := errors.As(err, new(*net.OpError)) || errors.As(err, new(*os.SyscallError))
+	if network || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return reply{cut, err}
 	}
 	return reply{unclear, err}

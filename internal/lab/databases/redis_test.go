@@ -230,3 +230,16 @@ func TestRedisThatIsBusyOrCannotSave(t *testing.T) {
 		require.NoError(t, check(admin.probe(reads)), "reads still work")
 	}, "--busy-reply-threshold", "10")
 }
+
+func TestRedisThatTakesNoMoreClients(t *testing.T) {
+	eachRedis(t, func(t *testing.T, server *lab.Redis) {
+		app := dial(t, server.Addr, "")
+		awaitPass(t, app.probe(reads))
+		app.must("CONFIG SET maxclients 1")
+		require.NoError(t, check(app.probe(reads)))
+
+		// The server hangs up as it refuses, so a client may never read why.
+		err := fails(t, dial(t, server.Addr, "").probe(reads), "server ")
+		assert.Contains(t, []string{"too many connections", "unreachable"}, health.ReasonOf(err))
+	})
+}
