@@ -5,6 +5,10 @@
 //
 // An error is a failure. No answer is only a warning, since the pool may be busy, until
 // nothing has answered for MaxWait. The package links no driver.
+//
+// Every two minutes the checker also logs in beside the pool, and warns if that fails, since
+// open connections outlive a change of password. It never closes or interrupts a connection
+// to an embedded database such as SQLite, which may hold the data.
 package sqlprobe
 
 import (
@@ -35,8 +39,8 @@ const (
 
 // Config configures a [Checker]. The zero value pings.
 type Config struct {
-	// Query must give one column, which is true or 1 in the first row. A connection that
-	// gives anything else is closed, if others give true. Empty means a ping.
+	// Query must give one column, which is true or 1 in the first row. A connection to
+	// a server that gives anything else is closed, if a new one gives true. Empty means a ping.
 	Query string
 
 	// MaxWait is how long the pool may serve nobody. Zero means 30s.
@@ -45,22 +49,25 @@ type Config struct {
 
 // A Checker borrows a connection for each attempt. It is safe for concurrent use.
 type Checker struct {
-	db      *sql.DB
+	pool    *pool // is nil if New was given none
 	cfg     Config
 	patient stuck.Patient
 	open    context.Context // ends at Close
 	close   context.CancelFunc
 
-	tainted atomic.Bool // the last sweep met a wrong answer
-	swept   atomic.Pointer[time.Time]
-	visible atomic.Bool             // db counts the pool's connections, which it does not for pgxpool
-	refused atomic.Pointer[refusal] // the latest
+	logins   logins
+	calls    atomic.Int32              // counts those under way
+	tainted  atomic.Bool               // the last sweep met a wrong answer
+	compared atomic.Pointer[time.Time] // is when a wrong answer last made us ask a new connection
 }
 
 // New returns a checker of the application's pool; for pgxpool, use stdlib.OpenDBFromPool.
 func New(db *sql.DB, cfg Config) *Checker {
 	cfg.Query, cfg.MaxWait = strings.TrimSpace(cfg.Query), cmp.Or(cfg.MaxWait, 30*time.Second)
-	c := &Checker{db: db, cfg: cfg}
+	c := &Checker{cfg: cfg}
+	if db != nil {
+		c.pool = newPool(db)
+	}
 	c.open, c.close = context.WithCancel(context.Background())
 	return c
 }
@@ -68,7 +75,7 @@ func New(db *sql.DB, cfg Config) *Checker {
 // Validate reports every mistake in the arguments of New.
 func (c *Checker) Validate() error {
 	err := validate.Wait("sqlprobe: MaxWait", c.cfg.MaxWait)
-	if c.db == nil {
+	if c.pool == nil {
 		err = errors.Join(errors.New("sqlprobe: the pool is nil"), err)
 	}
 	return err
@@ -105,10 +112,10 @@ func (c *Checker) Close() error {
 
 func (c *Checker) describe() string {
 	text := "database"
-	if pool := c.db.Stats(); pool.MaxOpenConnections > 0 {
-		text += fmt.Sprintf(", with %d of the pool's %d connections in use,", pool.InUse, pool.MaxOpenConnections)
+	if use := c.pool.usage(); use.limit > 0 {
+		text += fmt.Sprintf(", with %d of the pool's %d connections in use,", use.inUse, use.limit)
 	}
-	if err := c.refused.Load().recent(); err != nil {
+	if err := c.logins.recentRefusal(); err != nil {
 		text += fmt.Sprintf(" (%v)", err)
 	}
 	return text

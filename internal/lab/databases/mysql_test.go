@@ -85,6 +85,27 @@ func testMySQLOrMariaDB(t *testing.T, addr string, exec func(string), readOnly .
 		assert.Zero(t, a.failures(2, insert), variable)
 	}
 
+	// The administrator's connection belongs to real time, so it is used from there.
+	statements, done := make(chan string), make(chan struct{})
+	defer close(statements)
+	go func() {
+		for statement := range statements {
+			exec(statement)
+			done <- struct{}{}
+		}
+	}()
+	setPassword := func(password string) {
+		statements <- "ALTER USER app IDENTIFIED BY '" + password + "'"
+		<-done
+	}
+	open := func(t *testing.T) app {
+		a := openMySQL(t, "app:s3cret", addr, "app")
+		a.db.SetMaxOpenConns(3)
+		a.db.SetMaxIdleConns(3)
+		return a
+	}
+	testAChangedPassword(t, open, func() { setPassword("second") }, func() { setPassword("s3cret") })
+
 	exec("ALTER USER app ACCOUNT LOCK")
 	stays(t, time.Second, writer)
 	assert.True(t, a.gets(insert))

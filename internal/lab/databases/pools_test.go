@@ -45,8 +45,14 @@ func openPgxpool(t *testing.T, dsn string, size int) app {
 	config.MaxConns, config.ConnConfig.DefaultQueryExecMode = int32(size), pgx.QueryExecModeExec
 	pool, err := pgxpool.NewWithConfig(context.Background(), config)
 	require.NoError(t, err)
-	t.Cleanup(func() { go pool.Close() })
-	return app{t, stdlib.OpenDBFromPool(pool)}
+	db := stdlib.OpenDBFromPool(pool)
+	t.Cleanup(func() {
+		go func() { // a connection may be silent
+			_ = db.Close()
+			pool.Close()
+		}()
+	})
+	return app{t, db}
 }
 
 var drivers = map[string]open{"pgx": openWith("pgx"), "pq": openWith("postgres"), "pgxpool": openPgxpool}
