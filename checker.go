@@ -19,10 +19,12 @@ import (
 
 // A Checker tests one thing that a service needs.
 //
-// Check returns nil for a pass. ctx ends when the attempt does: at its deadline,
-// which moves later by any time in which the process did not run. Check should return soon
-// after; if it does not, the attempt is over all the same, and its result is
-// dropped. A panic is a failed attempt.
+// Check returns nil for a pass. ctx ends at its deadline, or sooner if nobody waits
+// for the result any more. Check should return soon after; if it does not, the
+// attempt is over all the same, and its result is dropped. A panic is a failed attempt.
+// If the deadline came only because the process did not run, the attempt is made again.
+//
+// Package checkkit has tools for the harder kinds of checker.
 //
 // A registered check has one call running at most, unless its MaxCalls allows
 // more; but a Checker that is registered twice must be safe for concurrent use.
@@ -52,69 +54,6 @@ var (
 	ErrMaintenance = errors.New("registry in maintenance") // see Registry.Override
 	ErrClosed      = errors.New("registry closed")         // Close has been called
 )
-
-// Degraded marks err as a warning about something that works: the attempt counts
-// as a pass, and the check shows as [Warn].
-//
-// Like all marks, it leaves nil as it is, and survives wrapping. Of Degraded,
-// [Excused], [NotYet] and [NoGrace] the outermost wins. Joined errors, as of several %w,
-// count as the worst of them, in the order Degraded, Excused, NotYet, unmarked, NoGrace.
-func Degraded(err error) error { return outcome.As(err, outcome.Degraded) }
-
-// Excused marks err as a real failure that must not take this replica out, such
-// as an outage that all replicas share, or of a cache that is optional. The check
-// only shows as [Warn], as if it were degraded. But the attempt is counted as a
-// failure, and whoever asks whether the dependency works hears no: see [Result.Up].
-func Excused(err error) error { return outcome.As(err, outcome.Excused) }
-
-// NotYet marks err as no fault: what is checked is still on its way, like a model
-// that is loading. The check is [Pending], whatever it was before, so it holds
-// readiness back and not liveness. No failure is counted, and the log has no warning.
-// The error wraps [ErrPending].
-func NotYet(err error) error {
-	if err == nil {
-		return nil
-	}
-	return outcome.As(fmt.Errorf("%w: %w", ErrPending, outcome.Of(err).Err), outcome.NotYet)
-}
-
-// NoGrace marks err as one that waiting cannot cure: the check fails at once,
-// whatever its grace.
-func NoGrace(err error) error { return outcome.As(err, outcome.Fatal) }
-
-// WithReason gives err a reason: a few fixed words that hold no secret, such as
-// "credentials refused". Unlike the error's text, it is shown to anyone who probes,
-// and is a label in the metrics. It is cut at 64 bytes, and once a check has given
-// 32 different reasons, any further one shows as "other".
-//
-// The outermost reason wins; among joined errors, the first of the worst.
-func WithReason(err error, reason string) error { return outcome.WithReason(err, reason) }
-
-// RetryAfter says that after the failure err, asking again within d would do
-// harm, as when a wrong password locks an account. The next attempt waits that
-// long, up to 5m; but the end of a grace window, Refresh, and switching the check
-// on still make one. A [Degraded] error is a pass, and delays nothing.
-//
-// The outermost d wins; among joined errors, the longest.
-func RetryAfter(err error, d time.Duration) error { return outcome.RetryAfter(err, d) }
-
-// IsDegraded reports whether err only makes its check warn: it counts as marked by
-// [Degraded] or by [Excused]. To learn whether what was checked works, rule out
-// [IsExcused] too.
-func IsDegraded(err error) bool {
-	o := outcome.Of(err).Outcome
-	return o == outcome.Degraded || o == outcome.Excused
-}
-
-// IsExcused reports whether err counts as marked by [Excused].
-func IsExcused(err error) bool { return outcome.Of(err).Outcome == outcome.Excused }
-
-// IsNoGrace reports whether err counts as marked by [NoGrace].
-func IsNoGrace(err error) bool { return outcome.Of(err).Outcome == outcome.Fatal }
-
-// ReasonOf returns the reason that [WithReason] gave err, "timed out" or
-// "panicked"; or else "".
-func ReasonOf(err error) string { return outcome.Of(err).Reason }
 
 // FromContext returns the registry that is calling a checker with ctx, and the
 // check as it is in force. The registry is nil if ctx comes from none.

@@ -39,7 +39,7 @@ func TestMarks(t *testing.T) {
 		"multierror mixed":     {fmt.Errorf("a: %w", multierror.Append(degraded, errDown)), false, false, false},
 		"multierror empty":     {new(multierror.Error), false, false, false},
 	} {
-		assert.Equal(t, []bool{tc.degraded, tc.excused, tc.noGrace}, []bool{health.IsDegraded(tc.err), health.IsExcused(tc.err), health.IsNoGrace(tc.err)}, name)
+		assert.Equal(t, []bool{tc.degraded, tc.excused, tc.noGrace}, []bool{health.IsDegraded(tc.err), health.IsExcused(tc.err), health.OutcomeOf(tc.err) == health.OutcomeNoGrace}, name)
 	}
 	for _, err := range []error{health.Degraded(nil), health.Excused(nil), health.NoGrace(nil), health.WithReason(nil, "a"), health.RetryAfter(nil, time.Hour)} {
 		assert.NoError(t, err)
@@ -184,4 +184,25 @@ func TestWhatIsNotThereYetIsPendingAndNoFailure(t *testing.T) {
 		assert.Len(t, r.log.with("pending_for=1m0s"), 1)
 		assert.NoError(t, health.NotYet(nil))
 	})
+}
+
+func TestAnOutcomeIsReadAndMarkedAlike(t *testing.T) {
+	for _, tc := range []struct {
+		err          error
+		name         string
+		works, fails bool
+	}{
+		{nil, "passed", true, false},
+		{health.Degraded(errDown), "degraded", true, false},
+		{health.Excused(errDown), "excused", false, false},
+		{health.NotYet(errDown), "not yet", false, false},
+		{errDown, "failed", false, true},
+		{health.NoGrace(errDown), "no grace", false, true},
+	} {
+		got := health.OutcomeOf(tc.err)
+		assert.Equal(t, tc.name, got.String())
+		assert.Equal(t, []bool{tc.works, tc.fails}, []bool{got.Works(), got.Fails()}, tc.name)
+		assert.Equal(t, got, health.OutcomeOf(got.Mark(health.Excused(errDown))), tc.name)
+	}
+	assert.Equal(t, time.Minute, health.RetryAfterOf(fmt.Errorf("login: %w", health.RetryAfter(errDown, time.Minute))))
 }

@@ -42,6 +42,13 @@ func frozenService(stuck bool) {
 	beats, wrapped, works := health.NewHeartbeat(limit), health.NewHeartbeat(limit), health.NewHeartbeat(limit)
 	works.Standby()
 	var slow health.Checker = health.CheckerFunc(func(ctx context.Context) error {
+		deadline, _ := ctx.Deadline()
+		defer func() {
+			after, _ := ctx.Deadline()
+			if !after.Equal(deadline) || time.Now().After(deadline) && ctx.Err() == nil {
+				panic("the context has broken its contract")
+			}
+		}()
 		for range 10 { // like a conversation, each of whose steps needs the process
 			_ = takes(frozenLimit / 30).Check(ctx)
 		}

@@ -72,7 +72,7 @@ func TestAbortIsAtOnceAndForGood(t *testing.T) {
 	loop.Standby()
 	r.refresh()
 	assert.ErrorIs(t, r.Err(health.Liveness), errDown)
-	assert.True(t, health.IsNoGrace(loop.Check(t.Context())))
+	assert.Equal(t, health.OutcomeNoGrace, health.OutcomeOf(loop.Check(t.Context())))
 }
 
 func TestPausedTimeIsNoSilence(t *testing.T) {

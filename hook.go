@@ -107,19 +107,20 @@ func (tr *trace) end(got *outcome.Reading, status Status, now time.Time) {
 // awaitHook gives a call the hook's values, if they come in time. The wait is not
 // the checker's fault, so its attempt begins that much later.
 func (c *call) awaitHook() {
-	deadline, _ := c.Deadline()
 	start := time.Now()
-	limit := min(deadline.Sub(start)/10, maxHookWait)
+	limit := min(c.deadline.Sub(start)/10, maxHookWait)
 	select {
 	case <-c.trace.begun:
 		if c.trace.values != nil {
 			c.values = context.WithoutCancel(c.trace.values) // the call ends with its attempt alone
 		}
 	case <-time.After(limit):
-	case <-c.Done():
 	}
 	r, e := c.entry.reg, c.entry
 	r.locked(func(now counted.Moment) {
 		r.stepLocked(e, track.Event{Kind: track.HeldUp, Seq: c.seq, By: min(now.Wall.Sub(start), limit)}, now)
+		if e.life.Awaits(c.seq) {
+			c.deadline = now.Wall.Add(e.life.TimeLeft(now))
+		}
 	})
 }

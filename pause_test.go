@@ -234,3 +234,32 @@ func TestAPauseDoesNotUndoAnAttemptThatWasForced(t *testing.T) {
 		})
 	}
 }
+
+func TestAContextKeepsItsDeadlineThroughAPause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		contexts := make(chan context.Context, 10)
+		r := started(t, health.Check{Name: "db", Checker: health.CheckerFunc(func(ctx context.Context) error {
+			contexts <- ctx
+			<-ctx.Done()
+			return ctx.Err()
+		})})
+		for _, pause := range []time.Duration{time.Minute, 0} {
+			ctx := <-contexts
+			derived, cancel := context.WithTimeout(ctx, time.Hour)
+			before, _ := ctx.Deadline()
+			if pause > 0 {
+				r.Pause()
+				time.Sleep(pause)
+				r.Resume()
+			}
+			<-derived.Done()
+			after, _ := ctx.Deadline()
+			inherited, _ := derived.Deadline()
+			assert.Equal(t, before, after)
+			assert.Equal(t, before, inherited)
+			assert.Equal(t, ctx.Err(), derived.Err())
+			assert.Equal(t, pause == 0, time.Now().Equal(before))
+			cancel()
+		}
+	})
+}

@@ -79,7 +79,7 @@ func (e *entry) result(res *Result, now counted.Moment) {
 // failure that is excused, tolerated by grace or only observed is not up, though it
 // fails no probe; nor is a check that is Pending or Off.
 func (r Result) Up() bool {
-	return r.Mode != Off && (r.Status == Pass || r.Status == Warn && r.GraceEnds.IsZero() && !IsExcused(r.Err))
+	return r.Mode != Off && (r.Status == Pass || r.Status == Warn && r.GraceEnds.IsZero() && OutcomeOf(r.Err) != OutcomeExcused)
 }
 
 // GraceLeft returns how much more failure would be tolerated now: all of Grace

@@ -3,15 +3,12 @@ package health
 import (
 	"context"
 	"maps"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/health/health/internal/budget"
 	"github.com/health/health/internal/counted"
 	"github.com/health/health/internal/outcome"
 	"github.com/health/health/internal/track"
-	"github.com/health/health/internal/usercode"
 	"github.com/health/health/internal/wakeup"
 )
 
@@ -98,109 +95,6 @@ func (r *Registry) finishLocked(c *call, got *outcome.Reading, now counted.Momen
 		got.Outcome = outcome.Ended
 	}
 	r.stepLocked(e, track.Event{Kind: track.Returned, Seq: c.seq, Reading: got}, now)
-}
-
-// A call is one invocation of a checker, and is the context that it gets. It has
-// no timer of its own: it ends when its attempt does, which goes by counted time.
-type call struct {
-	entry    *entry
-	seq      uint64
-	deadline time.Time // under the registry's lock
-	trace    *trace
-	values   context.Context // the hook's, or nil
-
-	mu     sync.Mutex
-	err    error
-	ended  context.Context // made when somebody first waits for it
-	cancel context.CancelFunc
-}
-
-func newCall(e *entry, now counted.Moment) *call {
-	return &call{entry: e, seq: e.life.Seq, deadline: now.Wall.Add(e.life.TimeLeft(now)), trace: e.trace}
-}
-
-// run makes the call, without the lock, and reports whether this worker can go
-// on. After a crash it may not, so another takes over.
-func (c *call) run(got *outcome.Reading) (returned bool) {
-	if c.trace != nil {
-		c.awaitHook()
-	}
-	usercode.Run(func() error {
-		if *got = (outcome.Reading{Outcome: outcome.Failed}); c.Err() == nil { // or else nobody waits for it
-			*got = outcome.Of(c.entry.Checker.Check(c))
-		}
-		returned = true
-		return nil
-	}, func(crash error) {
-		c.entry.reg.schedule.free.Add(1)
-		if crash != nil {
-			go c.entry.reg.work(c, outcome.Of(crash))
-		}
-	})
-	return returned
-}
-
-func (c *call) end(err error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.err = err; c.cancel != nil {
-		c.cancel()
-	}
-}
-
-func (c *call) ending() context.Context {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.ended == nil {
-		if c.ended, c.cancel = context.WithCancel(context.Background()); c.err != nil {
-			c.cancel()
-		}
-	}
-	return c.ended
-}
-
-func (c *call) Err() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.err
-}
-
-// Deadline moves later with a freeze, as the attempt's end does. Otherwise a
-// context that is derived from the call would take its own timeout for needless.
-func (c *call) Deadline() (deadline time.Time, ok bool) {
-	life := &c.entry.life
-	c.entry.reg.locked(func(now counted.Moment) {
-		if end := now.Wall.Add(life.TimeLeft(now)); life.Awaits(c.seq) && end.After(c.deadline) {
-			c.deadline = end
-		}
-		deadline = c.deadline
-	})
-	return deadline, true
-}
-
-func (c *call) Done() <-chan struct{} { return c.ending().Done() }
-
-// AfterFunc spares each context that is derived from the call a goroutine.
-func (c *call) AfterFunc(f func()) (stop func() bool) { return context.AfterFunc(c.ending(), f) }
-
-type callKey struct{}
-
-func (c *call) Value(key any) any {
-	switch {
-	case key == callKey{}:
-		return c
-	case key == budget.Lifetime{}:
-		return c.entry.reg.lifetime
-	case c.values != nil:
-		return c.values.Value(key)
-	}
-	return nil
-}
-
-// callOf returns the call that ctx descends from, or nil.
-func callOf(ctx context.Context) *call {
-	c, _ := ctx.Value(callKey{}).(*call)
-	return c
 }
 
 // Refresh gives every running check a fresh attempt, after the one under way if

@@ -30,7 +30,6 @@ import (
 	"time"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/outcome"
 	"github.com/health/health/internal/safetext"
 	"github.com/health/health/internal/validate"
 )
@@ -244,7 +243,7 @@ func (s *Set) Check(context.Context) error {
 	err := fmt.Errorf("none of %d backends may get traffic yet", listed)
 	if listed > 0 && lastErr != nil {
 		// How grave one probe's failure is, and when to repeat it, says nothing of the set.
-		err = health.RetryAfter(outcome.As(fmt.Errorf("%w; the last probe to fail: %w", err, lastErr), outcome.Failed), 0)
+		err = health.RetryAfter(health.OutcomeFailed.Mark(fmt.Errorf("%w; the last probe to fail: %w", err, lastErr)), 0)
 	}
 	return health.WithReason(err, "no backend")
 }

@@ -9,9 +9,8 @@ import (
 	"time"
 
 	"github.com/health/health"
+	"github.com/health/health/checkkit"
 	"github.com/health/health/httpprobe"
-	"github.com/health/health/internal/budget"
-	"github.com/health/health/internal/outcome"
 	"github.com/health/health/internal/usercode"
 )
 
@@ -87,7 +86,7 @@ func (s *Set) startProbesLocked() {
 		ctx, cancel := context.WithTimeout(context.Background(), s.cfg.Timeout)
 		t.cancel, t.current = cancel, true
 		// The verdict does not wait for a probe that ignores its context.
-		s.setAlarmLocked(&t.alarm, s.cfg.Timeout, func() { s.recordLocked(t, budget.ErrLate, maybeMesh) })
+		s.setAlarmLocked(&t.alarm, s.cfg.Timeout, func() { s.recordLocked(t, checkkit.ErrLate, maybeMesh) })
 		s.running[q]++
 		go s.probe(ctx, t, q, s.control != nil && t != s.service && !t.ready && !t.telling)
 	}
@@ -102,12 +101,14 @@ func (s *Set) probe(ctx context.Context, t *target, from queue, doubted bool) {
 		}
 		return err
 	}, func(err error) {
-		got := outcome.Of(err)
 		rest := s.cfg.Interval - time.Since(began)
-		if got.Outcome.Works() {
-			err = budget.Late(ctx)
-		} else if got.RetryAfter > s.cfg.Interval {
-			rest = got.RetryAfter
+		if health.OutcomeOf(err).Works() {
+			err = nil
+			if checkkit.Ended(ctx) != nil {
+				err = checkkit.ErrLate
+			}
+		} else if pause := health.RetryAfterOf(err); pause > s.cfg.Interval {
+			rest = pause
 		}
 		clue, slow := clueIn(err), time.Since(began) > s.cfg.Timeout/2
 		told := doubted && (err == nil || isRefusal(err))

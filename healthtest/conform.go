@@ -5,12 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/outcome"
-	"github.com/health/health/internal/stuck"
+	"github.com/health/health/checkkit"
 )
 
 // A Subject is a checker, with the means to disturb what it checks. The
@@ -128,7 +128,7 @@ func (s Subject) cancelled() error {
 func (s Subject) await(pass bool) error {
 	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
 		result, misconduct := s.call(attemptLimit)
-		failed := result != nil && !health.IsDegraded(result) || health.IsExcused(result)
+		failed := !health.OutcomeOf(result).Works()
 		switch {
 		case misconduct != nil:
 			return misconduct
@@ -146,10 +146,15 @@ func (s Subject) call(limit time.Duration) (result, misconduct error) {
 	defer cancel()
 	overdue, stop := context.WithTimeout(context.Background(), limit+overrun)
 	defer stop()
-	result = new(stuck.Calls).Do(overdue, 1, func(context.Context) error { return s.Checker.Check(ctx) })
-	switch crash, crashed := result.(*outcome.Crash); { //nolint:errorlint // one that the checker wraps is its own report
-	case crashed:
-		return nil, crash
+	var returned atomic.Bool
+	result = new(checkkit.Calls).Do(overdue, 1, func(context.Context) error {
+		err := s.Checker.Check(ctx)
+		returned.Store(true)
+		return err
+	})
+	switch {
+	case !returned.Load() && errors.Is(result, health.ErrPanic):
+		return nil, result
 	case overdue.Err() != nil:
 		return nil, fmt.Errorf("Check had not returned %v after its context ended", overrun)
 	}

@@ -8,9 +8,7 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/health/health/internal/budget"
-	"github.com/health/health/internal/outcome"
-	"github.com/health/health/internal/safetext"
+	"github.com/health/health/checkkit"
 )
 
 const maxBody = 64 << 10
@@ -25,10 +23,10 @@ func (c *Checker) inspect(ctx context.Context, resp *http.Response) error {
 	case c.cfg.Expect != "":
 		err = readUntil(body, &seen, []byte(c.cfg.Expect))
 		if errors.Is(err, io.EOF) && seen.Len() == maxBody {
-			return fmt.Errorf("the body lacks %s in the 64 KiB that are read", safetext.Quote(c.cfg.Expect))
+			return fmt.Errorf("the body lacks %s in the 64 KiB that are read", checkkit.Quote(c.cfg.Expect))
 		}
 		if errors.Is(err, io.EOF) {
-			return fmt.Errorf("the body lacks %s", safetext.Quote(c.cfg.Expect))
+			return fmt.Errorf("the body lacks %s", checkkit.Quote(c.cfg.Expect))
 		}
 	case c.cfg.Judge != nil: // it reads what it needs
 	case resp.ContentLength < 0: // a stream may never end, but headers alone prove little
@@ -37,19 +35,19 @@ func (c *Checker) inspect(ctx context.Context, resp *http.Response) error {
 		_, err = io.Copy(io.Discard, body)
 	}
 	if err != nil {
-		return fmt.Errorf("reading the body: %w", budget.Blame(ctx, err))
+		return fmt.Errorf("reading the body: %w", checkkit.Blame(ctx, err))
 	}
 	if c.cfg.Judge == nil {
 		return nil
 	}
 	whole := *resp
 	whole.Body = http.MaxBytesReader(nil, io.NopCloser(io.MultiReader(&seen, resp.Body)), maxBody)
-	err = outcome.Of(c.cfg.Judge(&whole)).Err
+	err = checkkit.SafeError(c.cfg.Judge(&whole))
 	if tooLong := new(http.MaxBytesError); errors.As(err, &tooLong) {
 		return errors.New("the body is longer than the 64 KiB that are read")
 	}
 	if err != nil {
-		return budget.Blame(ctx, err)
+		return checkkit.Blame(ctx, err)
 	}
 	return nil
 }

@@ -16,10 +16,7 @@ import (
 	"time"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/budget"
-	"github.com/health/health/internal/httpcall"
-	"github.com/health/health/internal/outcome"
-	"github.com/health/health/internal/safetext"
+	"github.com/health/health/checkkit"
 )
 
 const maxRedirects = 10
@@ -65,7 +62,7 @@ func (e *StatusError) Error() string {
 type Checker struct {
 	url    string
 	cfg    Config
-	client *httpcall.Client
+	client *checkkit.HTTPClient
 }
 
 // New returns a checker for an http or https URL.
@@ -76,7 +73,7 @@ func New(target string, cfg Config) *Checker {
 		client := *cfg.Client
 		client.Transport, cfg.Client = http.DefaultTransport, &client
 	}
-	c.client = httpcall.New(cfg.Client, func(next *http.Request, via []*http.Request) bool {
+	c.client = checkkit.NewHTTPClient(cfg.Client, func(next *http.Request, via []*http.Request) bool {
 		return len(via) <= maxRedirects && !c.expects(next.Response.StatusCode) && sameOrigin(next.URL, via[0].URL)
 	})
 	return c
@@ -106,7 +103,7 @@ func unfollowed(resp *http.Response) string {
 // Validate reports every mistake in the URL and the configuration.
 func (c *Checker) Validate() error {
 	var errs []error
-	if _, err := httpcall.Parse(c.url); err != nil {
+	if _, err := checkkit.ParseURL(c.url); err != nil {
 		errs = append(errs, fmt.Errorf("httpprobe: %w", err))
 	}
 	for _, code := range c.cfg.Statuses {
@@ -120,7 +117,7 @@ func (c *Checker) Validate() error {
 	for name, values := range c.cfg.Header {
 		badName := name == "" || strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' || r == ':' })
 		if badName || strings.ContainsAny(strings.Join(values, ""), "\r\n\x00") {
-			errs = append(errs, fmt.Errorf("httpprobe: header %s has a malformed name, or a line end in its value", safetext.Quote(name)))
+			errs = append(errs, fmt.Errorf("httpprobe: header %s has a malformed name, or a line end in its value", checkkit.Quote(name)))
 		}
 	}
 	return errors.Join(errs...)
@@ -131,18 +128,18 @@ func (c *Checker) Check(ctx context.Context) error {
 	if err := c.Validate(); err != nil {
 		return err
 	}
-	ctx, cancel := budget.Early(ctx)
+	ctx, cancel := checkkit.EndEarly(ctx)
 	defer cancel()
 	if err := c.get(ctx); err != nil {
-		return fmt.Errorf("GET %s: %w", httpcall.Redact(c.url), err)
+		return fmt.Errorf("GET %s: %w", checkkit.RedactURL(c.url), err)
 	}
 	return nil
 }
 
 func (c *Checker) get(ctx context.Context) error {
-	resp, err := c.client.Open(ctx, c.url, c.cfg.Header)
+	resp, err := c.client.Get(ctx, c.url, c.cfg.Header)
 	if err != nil {
-		return outcome.OrReason(budget.Blame(ctx, err), "unreachable")
+		return checkkit.OrReason(checkkit.Blame(ctx, err), "unreachable")
 	}
 	defer resp.Body.Close()
 	status := &StatusError{resp.StatusCode}
@@ -151,7 +148,7 @@ func (c *Checker) get(ctx context.Context) error {
 		return health.RetryAfter(err, retryAfter(resp.Header))
 	}
 	if err := c.inspect(ctx, resp); err != nil {
-		return &rejection{status, outcome.OrReason(err, "unexpected answer")}
+		return &rejection{status, checkkit.OrReason(err, "unexpected answer")}
 	}
 	return nil
 }

@@ -26,7 +26,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/outcome"
+	"github.com/health/health/checkkit"
 	"github.com/health/health/internal/safetext"
 	"github.com/health/health/internal/validate"
 )
@@ -150,7 +150,7 @@ func (s *Server) Loaded(id Model) error { return s.change(id, loaded, nil) }
 func (s *Server) Failed(id Model, reason error) error {
 	err := fmt.Errorf("%s has failed", id.describe())
 	if reason != nil {
-		err = fmt.Errorf("%w: %w", err, outcome.Of(reason).Err)
+		err = fmt.Errorf("%w: %w", err, checkkit.SafeError(reason))
 	}
 	return s.change(id, failed, health.NoGrace(health.WithReason(err, cmp.Or(health.ReasonOf(reason), "model failed"))))
 }

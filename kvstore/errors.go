@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/outcome"
+	"github.com/health/health/checkkit"
 )
 
 // Why etcd could not be read. Test for them with [errors.Is].
@@ -78,7 +78,7 @@ func classify(raw error) error {
 	case code == codes.Unavailable:
 		return fmt.Errorf("%w: %w", ErrUnreachable, err)
 	default:
-		return outcome.OrReason(fmt.Errorf("etcd: %w", err), "request refused")
+		return checkkit.OrReason(fmt.Errorf("etcd: %w", err), "request refused")
 	}
 }
 

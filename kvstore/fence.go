@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/budget"
+	"github.com/health/health/checkkit"
 )
 
 // Check passes once the cache shows every write made before the call.
@@ -58,12 +58,12 @@ func (f *Feed) revision(ctx context.Context) (int64, error) {
 
 // await waits for the cache to reach the fence, doing what [pursuit.next] says.
 func (f *Feed) await(ctx context.Context, fence int64, mayAsk bool) error {
-	ctx, cancel := budget.Early(ctx)
+	ctx, cancel := checkkit.EndEarly(ctx)
 	defer cancel()
 	tick := time.NewTicker(askInterval)
 	defer tick.Stop()
 	p := pursuit{fence: fence, mayAsk: mayAsk, first: f.snapshot().cache, due: true}
-	p.compareFrom = time.Now().Add(min(250*time.Millisecond, budget.Left(ctx)/4))
+	p.compareFrom = time.Now().Add(min(250*time.Millisecond, checkkit.TimeLeft(ctx)/4))
 	for {
 		s, moved := f.observe()
 		switch p.next(s, ctx.Err(), time.Now()) {

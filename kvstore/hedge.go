@@ -12,8 +12,7 @@ import (
 	"google.golang.org/grpc/connectivity"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/budget"
-	"github.com/health/health/internal/usercode"
+	"github.com/health/health/checkkit"
 )
 
 // read makes a linearizable read.
@@ -41,7 +40,7 @@ type reply[T any] struct {
 // could otherwise end the process with a panic.
 func goCall[T any](ctx context.Context, call func(context.Context) (T, error), done func(reply[T])) {
 	var value T
-	go usercode.Run(func() (err error) {
+	checkkit.Go(func() (err error) {
 		value, err = call(ctx)
 		return err
 	}, func(err error) { done(reply[T]{value, err}) })
@@ -63,8 +62,8 @@ func hedge[T any](parent context.Context, client *clientv3.Client, call func(con
 	if client.Ctx().Err() != nil {
 		return none, health.NoGrace(ErrClientClosed)
 	}
-	start, total := time.Now(), budget.Left(parent)
-	ctx, cancel := budget.Early(clientv3.WithRequireLeader(parent))
+	start, total := time.Now(), checkkit.TimeLeft(parent)
+	ctx, cancel := checkkit.EndEarly(clientv3.WithRequireLeader(parent))
 	defer cancel()
 
 	replies := make(chan reply[T])
@@ -129,7 +128,7 @@ func hedge[T any](parent context.Context, client *clientv3.Client, call func(con
 func waveTime(n int, total time.Duration) (time.Duration, bool) {
 	twelfths := [...]time.Duration{1, 4, 8, 10}
 	if n < len(twelfths) {
-		return min(total, budget.Default) / 12 * twelfths[n], true
+		return min(total, 3*time.Second) / 12 * twelfths[n], true
 	}
 	at := 2500*time.Millisecond + time.Duration(n+1-len(twelfths))*time.Second
 	return at, at <= total-500*time.Millisecond

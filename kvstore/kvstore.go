@@ -22,7 +22,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/validate"
+	"github.com/health/health/checkkit"
 )
 
 // Config configures a [Checker]. The zero value works.
@@ -65,7 +65,7 @@ func New(client *clientv3.Client, cfg Config) *Checker {
 
 // Validate reports a missing client or a wrong interval.
 func (c *Checker) Validate() error {
-	return errors.Join(validateClient(c.client), validate.Wait("kvstore: Config.AlarmInterval", c.cfg.AlarmInterval))
+	return errors.Join(validateClient(c.client), checkkit.ValidateWait("kvstore: Config.AlarmInterval", c.cfg.AlarmInterval))
 }
 
 // Check makes the read.

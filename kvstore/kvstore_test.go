@@ -34,7 +34,7 @@ func Example() {
 
 	_ = client.Close()
 	err = etcd.Check(context.Background())
-	fmt.Println(errors.Is(err, kvstore.ErrClientClosed), health.IsNoGrace(err))
+	fmt.Println(errors.Is(err, kvstore.ErrClientClosed), health.OutcomeOf(err) == health.OutcomeNoGrace)
 	// Output:
 	// <nil>
 	// true true

@@ -12,7 +12,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/health/health/internal/budget"
+	"github.com/health/health/checkkit"
 )
 
 // compare finds out whether the prefix is still as the cache shows it, without
@@ -98,7 +98,7 @@ func (f *Feed) survey(ctx context.Context) {
 	if s.landmark.revision == 0 || s.cache.applied == 0 || time.Now().Before(s.nextSurvey) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, budget.Left(ctx)/4)
+	ctx, cancel := context.WithTimeout(ctx, checkkit.TimeLeft(ctx)/4)
 	defer cancel()
 	resp, err := readWrapped(ctx, f.client, s.landmark.key, clientv3.WithRev(s.landmark.revision))
 	if err == nil && (len(resp.Kvs) == 0 || landmarkOf(resp.Kvs[0]) != s.landmark) {

@@ -10,7 +10,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/validate"
+	"github.com/health/health/checkkit"
 )
 
 // RegistrationConfig configures a [Registration]. Key is required.
@@ -82,7 +82,7 @@ func NewRegistration(client *clientv3.Client, cfg RegistrationConfig) *Registrat
 
 // Validate reports every mistake in the configuration.
 func (r *Registration) Validate() error {
-	errs := []error{validateClient(r.client), validate.Duration("kvstore: RegistrationConfig.TTL", r.cfg.TTL)}
+	errs := []error{validateClient(r.client), checkkit.ValidateDuration("kvstore: RegistrationConfig.TTL", r.cfg.TTL)}
 	if r.cfg.Key == "" {
 		errs = append(errs, errors.New("kvstore: RegistrationConfig.Key is empty"))
 	}

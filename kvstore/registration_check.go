@@ -9,7 +9,7 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/budget"
+	"github.com/health/health/checkkit"
 )
 
 // Check reads the record. If that has gone, or has an old value, it gives Run the
@@ -115,7 +115,7 @@ func (r *Registration) awaitRound(ctx context.Context) (finished bool) {
 	select {
 	case <-done:
 		return true
-	case <-time.After(budget.Left(ctx) * 2 / 3):
+	case <-time.After(checkkit.TimeLeft(ctx) * 2 / 3):
 	case <-ctx.Done():
 	}
 	return false

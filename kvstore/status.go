@@ -13,7 +13,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/health/health/internal/budget"
+	"github.com/health/health/checkkit"
 )
 
 const defaultStatusInterval = 30 * time.Second
@@ -39,7 +39,7 @@ func (s *statusCache) get(ctx context.Context, client *clientv3.Client, interval
 	s.next = time.Now().Add(interval)
 	s.mu.Unlock()
 
-	ctx, cancel := context.WithTimeout(ctx, min(budget.Left(ctx)/2, time.Second))
+	ctx, cancel := context.WithTimeout(ctx, min(checkkit.TimeLeft(ctx)/2, time.Second))
 	defer cancel()
 	// The raw stub uses the client's connection; client.Status would dial anew.
 	stub := pb.NewMaintenanceClient(client.ActiveConnection())

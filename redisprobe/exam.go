@@ -7,9 +7,7 @@ import (
 	"time"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/outcome"
-	"github.com/health/health/internal/safetext"
-	"github.com/health/health/internal/stuck"
+	"github.com/health/health/checkkit"
 )
 
 // hangUpPause is how long a command is left out after a proxy has hung up on it. The
@@ -76,7 +74,7 @@ func (e *exam) run(ctx context.Context) error {
 		return e.fault
 	case e.cfg.Writes && role == "":
 		return cannotTell(fmt.Errorf("cannot tell whether the server accepts writes; allow INFO, or SETRANGE on %s: %w",
-			safetext.Quote(e.cfg.Key), e.declined))
+			checkkit.Quote(e.cfg.Key), e.declined))
 	case e.cfg.Writes && role != "master" && field(info, "slave_read_only") != "0":
 		return errReadOnly
 	case ping.kind != done && read.kind != done && role == "":
@@ -94,7 +92,7 @@ func (e *exam) get(ctx context.Context) reply {
 	if read.kind != unclear {
 		return read
 	}
-	e.fault = outcome.OrReason(fmt.Errorf("GET failed: %w", read.err), "command failed")
+	e.fault = checkkit.OrReason(fmt.Errorf("GET failed: %w", read.err), "command failed")
 	if !e.served {
 		e.fault = health.RetryAfter(e.fault, loginPause)
 	}
@@ -114,11 +112,11 @@ func (e *exam) needsConnection(r reply) {
 func (e *exam) send(ctx context.Context, args ...any) (text string, r reply) { // any: see Do
 	for e.fault == nil {
 		value, err := e.do(ctx, args...)
-		r = sort(outcome.Of(err).Err)
+		r = sort(checkkit.SafeError(err))
 		e.served = e.served || r.kind == done
 		switch {
 		case ctx.Err() != nil:
-			e.fault = stuck.ErrNoAnswer
+			e.fault = checkkit.ErrNoAnswer
 		case r.kind == poolFull:
 			select {
 			case <-ctx.Done():

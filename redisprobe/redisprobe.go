@@ -17,8 +17,7 @@ import (
 	"time"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/stuck"
-	"github.com/health/health/internal/validate"
+	"github.com/health/health/checkkit"
 )
 
 // Do sends one command, and returns the reply. Each argument is a string. A reply
@@ -54,7 +53,7 @@ type Config struct {
 type Checker struct {
 	do          Do
 	cfg         Config
-	patient     stuck.Patient
+	patient     checkkit.Patient
 	noInfoUntil atomic.Pointer[time.Time]
 	shutOut     atomic.Bool // the server has served no command of the last exam, in words that we do not know
 }
@@ -67,7 +66,7 @@ func New(do Do, cfg Config) *Checker {
 
 // Validate reports every mistake in the arguments of New.
 func (c *Checker) Validate() error {
-	err := validate.Wait("redisprobe: MaxWait", c.cfg.MaxWait)
+	err := checkkit.ValidateWait("redisprobe: MaxWait", c.cfg.MaxWait)
 	if c.do == nil {
 		err = errors.Join(errors.New("redisprobe: the function that sends commands is nil"), err)
 	}

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/dsn"
+	"github.com/health/health/checkkit"
 )
 
 // This file sorts errors, in the words of servers, proxies and three clients.
@@ -83,7 +83,7 @@ func sort(err error) reply {
 	if err == nil {
 		return reply{}
 	}
-	err = dsn.Without(err)
+	err = checkkit.HideConnectionString(err)
 	for cause := err; cause != nil; cause = errors.Unwrap(cause) {
 		text := strings.TrimPrefix(fmt.Sprint(cause), "ERR ")
 		for _, start := range starts {

@@ -87,7 +87,7 @@ func (k *keptState) Validate() error { return validate.Of(k.inner) }
 
 func (k *keptState) Check(ctx context.Context) error {
 	err := k.inner.Check(ctx)
-	if err == nil || health.IsDegraded(err) {
+	if said := health.OutcomeOf(err); said.Works() || said == health.OutcomeExcused {
 		k.loaded.Open()
 	}
 	return err

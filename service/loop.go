@@ -108,7 +108,7 @@ func (l *loop) Check(ctx context.Context) error {
 	if name := l.lacks(); name != "" && l.reg.IsReady() {
 		return health.Degraded(health.WithReason(fmt.Errorf("paused until the check %s works", name), "paused"))
 	}
-	if err := l.trouble.Check(ctx); health.IsDegraded(err) {
+	if err := l.trouble.Check(ctx); health.OutcomeOf(err) == health.OutcomeDegraded {
 		return err
 	}
 	return nil

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"io"
 
-	"github.com/health/health/internal/stuck"
+	"github.com/health/health/checkkit"
 )
 
 // A finding is what we know after asking one of the pool's connections.
@@ -40,7 +40,7 @@ func decide(f finding) step {
 	}
 	found := faultIn(f.err)
 	switch {
-	case errors.Is(f.err, stuck.ErrNoAnswer):
+	case errors.Is(f.err, checkkit.ErrNoAnswer):
 		return report
 	case found.isAnswer() && !f.keep:
 		return compareWithNew

@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/health/health/internal/stuck"
+	"github.com/health/health/checkkit"
 )
 
 func TestEachFindingHasItsStep(t *testing.T) {
@@ -24,7 +24,7 @@ func TestEachFindingHasItsStep(t *testing.T) {
 	}{
 		"the right answer":                    {finding{}, pass},
 		"the right answer after a sweep":      {finding{tainted: true}, compareWithNew},
-		"silence":                             {finding{err: stuck.ErrNoAnswer, others: true, dropped: true}, report},
+		"silence":                             {finding{err: checkkit.ErrNoAnswer, others: true, dropped: true}, report},
 		"a wrong answer":                      {finding{err: wrong}, compareWithNew},
 		"a server's error":                    {finding{err: noTable}, compareWithNew},
 		"a wrong answer from the data's home": {finding{err: wrong, keep: true, others: true}, report},

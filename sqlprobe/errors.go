@@ -10,8 +10,7 @@ import (
 	"strconv"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/dsn"
-	"github.com/health/health/internal/outcome"
+	"github.com/health/health/checkkit"
 )
 
 // This file reads the errors of drivers, and puts them into words.
@@ -153,7 +152,7 @@ func connectError(err error, engine engine) error {
 	case turnedAway, serverError:
 		described = explain(err, "database refused the connection", "connection refused")
 	default:
-		described = outcome.OrReason(fmt.Errorf("connecting to the database: %w", dsn.Without(err)), "cannot connect")
+		described = checkkit.OrReason(fmt.Errorf("connecting to the database: %w", checkkit.HideConnectionString(err)), "cannot connect")
 	}
 	return &fault{described, cause, mayBeLogin(cause, engine, true)}
 }
@@ -168,12 +167,12 @@ func queryError(query string, err error, engine engine) error {
 	if query == "" {
 		what = "ping failed"
 	}
-	described := outcome.OrReason(fmt.Errorf("%s: %w", what, dsn.Without(err)), what)
+	described := checkkit.OrReason(fmt.Errorf("%s: %w", what, checkkit.HideConnectionString(err)), what)
 	return &fault{described, cause, mayBeLogin(cause, engine, false)}
 }
 
 func explain(err error, text, reason string) error {
-	return health.WithReason(fmt.Errorf("%s: %w", text, dsn.Without(err)), reason)
+	return health.WithReason(fmt.Errorf("%s: %w", text, checkkit.HideConnectionString(err)), reason)
 }
 
 func wrongAnswerError(text, reason string) error {

@@ -10,8 +10,7 @@ import (
 	"time"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/budget"
-	"github.com/health/health/internal/stuck"
+	"github.com/health/health/checkkit"
 )
 
 // This file is one call: it borrows a connection, asks it, and acts on the answer.
@@ -25,7 +24,7 @@ func (c *Checker) examine(ctx context.Context) error {
 	defer c.calls.Add(-1)
 	if calls > 1 && c.keepsConnections() {
 		// The earlier call will not be interrupted, so further ones could crowd the application out.
-		return stuck.ErrNoAnswer
+		return checkkit.ErrNoAnswer
 	}
 	worked := c.patient.Works()
 	for untried := c.pool.usage().open(); ; untried-- {
@@ -93,7 +92,7 @@ func (c *Checker) borrow(ctx context.Context, worked bool) (*sql.Conn, error) {
 	if refusal := c.logins.recentRefusal(); refusal != nil && wouldGrow {
 		return nil, c.watchOpenConnections(ctx, refusal)
 	}
-	conn, err := c.take(ctx, c.pool.DB, budget.Left(ctx))
+	conn, err := c.take(ctx, c.pool.DB, checkkit.TimeLeft(ctx))
 	if err == nil {
 		return conn, nil
 	}
@@ -113,13 +112,13 @@ func (c *Checker) watchOpenConnections(ctx context.Context, refusal error) error
 	// A server that refuses is there, so its open connections deserve all our patience.
 	limit := time.Second
 	if faultIn(refusal).mayBeRefusal() {
-		limit = budget.Left(ctx)
+		limit = checkkit.TimeLeft(ctx)
 	}
 	switch {
 	case c.pool.awaitReturn(ctx, limit):
 		return health.Degraded(noNewConnection(refusal))
-	case budget.Ended(ctx) != nil:
-		return stuck.ErrNoAnswer
+	case checkkit.Ended(ctx) != nil:
+		return checkkit.ErrNoAnswer
 	}
 	return refusal
 }
@@ -133,7 +132,7 @@ func (c *Checker) take(ctx context.Context, db *sql.DB, wait time.Duration) (*sq
 	case err == nil:
 		return conn, nil
 	case errors.Is(ctx.Err(), context.Canceled):
-		return nil, stuck.ErrNoAnswer
+		return nil, checkkit.ErrNoAnswer
 	}
 	return nil, connectError(cmp.Or(ctx.Err(), err), c.pool.engine())
 }
@@ -173,7 +172,7 @@ func (c *Checker) ask(ctx context.Context, conn *sql.Conn, query string) error {
 
 	switch {
 	case err != nil && ctx.Err() != nil:
-		return stuck.ErrNoAnswer
+		return checkkit.ErrNoAnswer
 	case errors.Is(err, sql.ErrNoRows), err == nil && !answer.Valid:
 		return wrongAnswerError("query gave NULL or no row, want true", "wrong answer")
 	case err != nil:
@@ -197,7 +196,7 @@ func (c *Checker) watchLogins(ctx context.Context) error {
 	switch {
 	case err == nil:
 		c.logins.passed(true)
-	case budget.Ended(ctx) == nil && !errors.Is(err, stuck.ErrNoAnswer):
+	case checkkit.Ended(ctx) == nil && !errors.Is(err, checkkit.ErrNoAnswer):
 		c.logins.trialFailed(err)
 	}
 	return c.logins.trialWarning()

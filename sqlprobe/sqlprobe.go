@@ -21,8 +21,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/health/health/internal/stuck"
-	"github.com/health/health/internal/validate"
+	"github.com/health/health/checkkit"
 )
 
 // Queries that give true while a server accepts writes. They write nothing, so
@@ -51,7 +50,7 @@ type Config struct {
 type Checker struct {
 	pool    *pool // is nil if New was given none
 	cfg     Config
-	patient stuck.Patient
+	patient checkkit.Patient
 	open    context.Context // ends at Close
 	close   context.CancelFunc
 
@@ -74,7 +73,7 @@ func New(db *sql.DB, cfg Config) *Checker {
 
 // Validate reports every mistake in the arguments of New.
 func (c *Checker) Validate() error {
-	err := validate.Wait("sqlprobe: MaxWait", c.cfg.MaxWait)
+	err := checkkit.ValidateWait("sqlprobe: MaxWait", c.cfg.MaxWait)
 	if c.pool == nil {
 		err = errors.Join(errors.New("sqlprobe: the pool is nil"), err)
 	}

@@ -12,15 +12,12 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
 
-	"github.com/health/health/internal/anyaddr"
-	"github.com/health/health/internal/budget"
-	"github.com/health/health/internal/outcome"
-	"github.com/health/health/internal/safetext"
-	"github.com/health/health/internal/validate"
+	"github.com/health/health/checkkit"
 )
 
 // Config configures a [Checker]. The zero value dials and closes.
@@ -73,7 +70,7 @@ func (c *Checker) Validate() error {
 		return errors.New("tcpprobe: the address is a URL, not host:port; give only its host and port")
 	case err != nil || strings.ContainsAny(host, "/@?=; \t\r\n"):
 		return errors.New("tcpprobe: the address is not host:port, [IPv6]:port or unix:/path")
-	case !validate.Port(port):
+	case !isPort(port):
 		return errors.New("tcpprobe: the address needs a port from 1 to 65535")
 	}
 	return nil
@@ -84,25 +81,25 @@ func (c *Checker) Check(ctx context.Context) error {
 	if err := c.Validate(); err != nil {
 		return err
 	}
-	ctx, cancel := budget.Early(ctx)
+	ctx, cancel := checkkit.EndEarly(ctx)
 	defer cancel()
 	dial := c.cfg.Dial
 	if dial == nil {
 		dial = new(net.Dialer).DialContext
 	}
 	began := time.Now()
-	conn, err := anyaddr.Dial(ctx, dial, c.network, c.address)
+	conn, err := checkkit.DialAny(ctx, dial, c.network, c.address)
 	if err != nil {
-		return outcome.OrReason(fmt.Errorf("connecting to %s: %w", c.address, budget.Blame(ctx, err)), "unreachable")
+		return checkkit.OrReason(fmt.Errorf("connecting to %s: %w", c.address, checkkit.Blame(ctx, err)), "unreachable")
 	}
 	dialled := time.Since(began)
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 
 	if err := c.exchange(conn); err != nil {
-		return outcome.OrReason(fmt.Errorf("connected to %s, then: %w", c.address, budget.Blame(ctx, err)), "unexpected answer")
+		return checkkit.OrReason(fmt.Errorf("connected to %s, then: %w", c.address, checkkit.Blame(ctx, err)), "unexpected answer")
 	}
-	if left := budget.Left(ctx); c.cfg.Send == "" && c.network == "tcp" {
+	if left := checkkit.TimeLeft(ctx); c.cfg.Send == "" && c.network == "tcp" {
 		if err := c.leaveMySQL(conn, []byte(c.cfg.Expect), c.greetingWait(dialled, left), left); err != nil {
 			return fmt.Errorf("connected to %s, but %w", c.address, err)
 		}
@@ -123,7 +120,7 @@ func (c *Checker) exchange(conn net.Conn) error {
 		n, err := conn.Read(got[have:])
 		have += n
 		if !bytes.HasPrefix(want, got[:have]) {
-			return fmt.Errorf("the reply does not begin with %s", safetext.Quote(c.cfg.Expect))
+			return fmt.Errorf("the reply does not begin with %s", checkkit.Quote(c.cfg.Expect))
 		}
 		if err != nil && have < len(want) {
 			return fmt.Errorf("reply ended after %d of %d bytes: %w", have, len(want), err)
@@ -145,10 +142,15 @@ func (c *Checker) finish(ctx context.Context, conn net.Conn) {
 	if c.cfg.Dial == nil && half.CloseWrite() != nil {
 		return
 	}
-	if conn.SetReadDeadline(time.Now().Add(min(lastWords, budget.Left(ctx)/4))) == nil {
+	if conn.SetReadDeadline(time.Now().Add(min(lastWords, checkkit.TimeLeft(ctx)/4))) == nil {
 		_, _ = io.CopyN(io.Discard, conn, 64<<10)
 	}
 }
 
 // lastWords is short because it delays the result when the server stays silent.
 const lastWords = 5 * time.Millisecond
+
+func isPort(text string) bool {
+	n, err := strconv.ParseUint(text, 10, 16)
+	return err == nil && n > 0
+}

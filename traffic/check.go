@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/budget"
+	"github.com/health/health/checkkit"
 	"github.com/health/health/witness"
 )
 
@@ -61,7 +61,7 @@ func (c *Checker) Check(ctx context.Context) error {
 	}
 	for {
 		open, err := c.judge(ctx, check.Grace)
-		if !open || reg == nil || budget.Left(ctx) < lookAgain+askTime {
+		if !open || reg == nil || checkkit.TimeLeft(ctx) < lookAgain+askTime {
 			return err
 		}
 		select {

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/budget"
+	"github.com/health/health/checkkit"
 	"github.com/health/health/internal/httpcall"
 	"github.com/health/health/internal/usercode"
 )
@@ -33,7 +33,7 @@ func (f *Fleet) investigate(ctx context.Context, o *outage) (_ finding, crash er
 		}
 		return size > 0
 	}, func() {
-		disturbed := budget.Disturbed(ctx)
+		disturbed := checkkit.Disturbed(ctx)
 		limited, cancel := askTime(ctx)
 		defer cancel()
 		f.roster.refresh(limited)
@@ -110,7 +110,7 @@ func (f *Fleet) noteContactLocked(answers []answer) {
 func (f *Fleet) survey(ctx context.Context, warning error) error {
 	var crash error
 	f.withTurn(func(now time.Time) bool { return !now.Before(f.nextSurvey) }, func() {
-		disturbed := budget.Disturbed(ctx)
+		disturbed := checkkit.Disturbed(ctx)
 		limited, cancel := askTime(ctx)
 		defer cancel()
 		f.roster.refresh(limited)
@@ -146,7 +146,7 @@ func (f *Fleet) survey(ctx context.Context, warning error) error {
 
 // findAnyPeer asks one peer, and the rest of the sample only if that one fails.
 func (f *Fleet) findAnyPeer(ctx context.Context) (answers []answer) {
-	half, cancel := context.WithTimeout(ctx, budget.Left(ctx)/2)
+	half, cancel := context.WithTimeout(ctx, checkkit.TimeLeft(ctx)/2)
 	defer cancel()
 	for sample := f.roster.sample(firstSample); len(sample) > 0; sample = sample[1:] {
 		a := f.askAll(half, sample[:1])[0]
@@ -190,7 +190,7 @@ func (f *Fleet) withTurn(due func(now time.Time) bool, ask func()) {
 
 // askTime leaves enough of the attempt to return a result.
 func askTime(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, min(budget.Left(ctx)*4/5, maxAskTime))
+	return context.WithTimeout(ctx, min(checkkit.TimeLeft(ctx)*4/5, maxAskTime))
 }
 
 func (f *Fleet) askAll(ctx context.Context, urls []string) []answer {

@@ -9,9 +9,8 @@ import (
 	"time"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/budget"
+	"github.com/health/health/checkkit"
 	"github.com/health/health/internal/outcome"
-	"github.com/health/health/internal/stuck"
 	"github.com/health/health/internal/validate"
 )
 
@@ -22,7 +21,7 @@ type guard struct {
 	stake    stake
 	inner    health.Checker  // nil in a comparison,
 	evidence func() Evidence // which has this instead
-	calls    stuck.Calls
+	calls    checkkit.Calls
 	mistake  error
 
 	// The fleet's lock guards these.
@@ -67,7 +66,7 @@ func (g *guard) Check(ctx context.Context) error {
 	if o == nil {
 		began := time.Now()
 		got = outcome.Of(g.callInner(ctx, max(check.MaxCalls, 1)))
-		if abandoned := budget.Ended(ctx); abandoned != nil {
+		if abandoned := checkkit.Ended(ctx); abandoned != nil {
 			return abandoned // says nothing about the dependency
 		}
 		o = g.record(check, began, got)
@@ -118,12 +117,12 @@ func (g *guard) held(check string) (*outage, outcome.Reading) {
 // callInner runs the inner checker so that, whatever that does, there is time left
 // to ask the peers.
 func (g *guard) callInner(ctx context.Context, maxCalls int) error {
-	left := budget.Left(ctx)
+	left := checkkit.TimeLeft(ctx)
 	limit := left - min(left/3, maxAskTime)
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	err := g.calls.Do(ctx, maxCalls, g.inner.Check)
-	if err == budget.ErrLate { //nolint:errorlint // the checker's own error may wrap it
+	if err == checkkit.ErrLate { //nolint:errorlint // the checker's own error may wrap it
 		return fmt.Errorf("%w after %v", health.ErrTimeout, limit.Round(10*time.Millisecond))
 	}
 	return err

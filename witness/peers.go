@@ -7,8 +7,8 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/health/health/checkkit"
 	"github.com/health/health/internal/httpcall"
-	"github.com/health/health/internal/stuck"
 )
 
 // Peers finds the replicas of a service.
@@ -53,7 +53,7 @@ func (s *static) Lookup(context.Context) ([]string, error) { return s.urls, s.er
 // A directory calls the user's Peers, one call at a time.
 type directory struct {
 	source atomic.Pointer[source]
-	calls  stuck.Calls
+	calls  checkkit.Calls
 	known  atomic.Pointer[[]string] // the roster's part of the last good list
 }
 

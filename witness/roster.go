@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/health/health/internal/budget"
+	"github.com/health/health/checkkit"
 )
 
 const (
@@ -50,7 +50,7 @@ func (r *roster) refresh(ctx context.Context) {
 	if source == r.source && (cannotChange || time.Now().Before(r.nextLookup)) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, budget.Left(ctx)/2)
+	ctx, cancel := context.WithTimeout(ctx, checkkit.TimeLeft(ctx)/2)
 	defer cancel()
 	urls, err := r.directory.lookup(ctx, source.Lookup)
 	if err != nil {

@@ -65,28 +65,37 @@ func Ended(ctx context.Context) error {
 	return nil
 }
 
-// Disturbed returns a function that reports whether ctx has ended since, or the
-// process has been frozen, which a registry shows by moving the deadline. Silence in
-// such a time says nothing about whoever was asked.
-func Disturbed(ctx context.Context) func() bool {
-	before, _ := ctx.Deadline()
-	return func() bool {
-		deadline, _ := ctx.Deadline()
-		return deadline.After(before) || Ended(ctx) != nil
-	}
+// An Attempt is what a checker's context knows of its registry. It is found under [AttemptKey].
+type Attempt interface {
+	// Lifetime returns a context that ends when the registry is closed.
+	Lifetime() context.Context
+
+	// UncountedTime returns how long the registry has been paused or frozen in all.
+	UncountedTime() time.Duration
 }
 
-// Lifetime is the key under which an attempt's context has one that ends when its registry is closed.
-type Lifetime struct{}
+// AttemptKey is the key of an [Attempt].
+type AttemptKey struct{}
+
+// Disturbed returns a function that reports whether ctx has ended since, or the
+// process has been frozen. Silence in such a time says nothing about whoever was asked.
+func Disturbed(ctx context.Context) func() bool {
+	attempt, inRegistry := ctx.Value(AttemptKey{}).(Attempt)
+	if !inRegistry {
+		return func() bool { return Ended(ctx) != nil }
+	}
+	before := attempt.UncountedTime()
+	return func() bool { return Ended(ctx) != nil || attempt.UncountedTime() > before }
+}
 
 // Outlive returns a context for work that goes on after an attempt, for d at most, and never
 // after its registry has been closed.
 func Outlive(attempt context.Context, d time.Duration) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(attempt), d)
-	registry, ok := attempt.Value(Lifetime{}).(context.Context)
+	registry, ok := attempt.Value(AttemptKey{}).(Attempt)
 	if !ok {
 		return ctx, cancel
 	}
-	stop := context.AfterFunc(registry, cancel)
+	stop := context.AfterFunc(registry.Lifetime(), cancel)
 	return ctx, func() { stop(); cancel() }
 }

@@ -40,7 +40,11 @@ const (
 type silence struct {
 	spent time.Duration    // by attempts that a pause has interrupted
 	cause *outcome.Reading // an error that came across a freeze
+	cuts  int              // This many calls have reached their deadline only because of a freeze.
 }
+
+// maxStretch limits the doubling of an attempt's time in a process that hardly runs.
+const maxStretch = 6
 
 const minPause = 10 * time.Millisecond
 
@@ -88,6 +92,10 @@ func (c *Check) begin(change *Change, now counted.Moment) {
 		return
 	}
 	a.limit = min(timeout, max(timeout-max(a.silence.spent-timeout, 0), a.limit/2, time.Millisecond))
+	if cuts := a.silence.cuts; cuts > 1 {
+		// Freezes keep coming, and a deadline goes by real time. So allow more of that.
+		a.limit = timeout << min(cuts-1, maxStretch)
+	}
 	a.phase, a.early, a.began, a.beganReal = queued, false, now.Counted, now.Real
 	a.Seq++
 	change.Began = true
@@ -101,26 +109,42 @@ func (c *Check) expire(change *Change, ev Event, now counted.Moment) bool {
 	case c.undecided() && c.GraceLeft(now) <= 0:
 		c.drop(change, now)
 	case c.TimeLeft(now) <= 0:
-		got := outcome.Of(timeoutError{(a.silence.spent + a.limit).Round(time.Millisecond), a.phase == queued})
-		change.TimedOut = true
-		c.conclude(change, cmp.Or(a.silence.cause, &got), ev.Luck, now)
+		c.timeOut(change, a.silence.spent+a.limit, ev.Luck, now)
 	}
 	return change.Ended
 }
 
 // answer takes what the checker said. If the process was frozen meanwhile, the
-// checker's own deadlines ran on, so a failure may be the freeze's doing. It earns
-// one early retry, unless it says that that would do harm.
+// checker's deadlines ran on, so the result may be the freeze's doing.
 func (c *Check) answer(change *Change, ev Event, now counted.Moment) {
 	a, got := &c.attempt, ev.Reading
-	frozen := now.Real-a.beganReal > now.Counted-a.began
-	if frozen && got.Outcome.Fails() && got.RetryAfter <= 0 && a.silence.cause == nil && !a.early {
+	realTime, countedTime := now.Real-a.beganReal, now.Counted-a.began
+	doubtfulFailure := realTime > countedTime && got.Outcome.Fails() && got.RetryAfter <= 0 && !a.early
+	// A checker may return nil only because its context has ended.
+	cutShort := realTime >= a.limit && (doubtfulFailure || got.Outcome == outcome.Passed)
+	spent := a.silence.spent + countedTime
+
+	switch {
+	case cutShort && a.silence.cause == nil && spent/2 < c.Timeout:
+		c.interrupt(change, now)
+		a.silence.cuts++
+	case cutShort:
+		c.timeOut(change, spent, ev.Luck, now)
+	case doubtfulFailure && a.silence.cause == nil:
+		// It earns one early retry, and stays the cause if that gets no answer.
 		c.interrupt(change, now)
 		cause := *got
 		a.silence.cause = &cause
-		return
+	default:
+		c.conclude(change, got, ev.Luck, now)
 	}
-	c.conclude(change, got, ev.Luck, now)
+}
+
+// timeOut ends the attempt after that much silence.
+func (c *Check) timeOut(change *Change, silence time.Duration, luck uint32, now counted.Moment) {
+	got := outcome.Of(timeoutError{silence.Round(time.Millisecond), c.phase == queued})
+	change.TimedOut = true
+	c.conclude(change, cmp.Or(c.silence.cause, &got), luck, now)
 }
 
 // conclude ends the attempt with a result.

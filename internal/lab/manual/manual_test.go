@@ -66,7 +66,7 @@ var packages = strings.Fields(`
 	context crypto/subtle crypto/x509 database/sql errors log log/slog rand=math/rand/v2 net/http net/http/httptest os os/signal syscall
 	testing testing/synctest time
 	encoding/json fmt strings google.golang.org/grpc/credentials/insecure ~/internal/lab/manual/pb
-	~ ~/backends ~/drain ~/grpchealth ~/healthtest ~/httpprobe ~/inference ~/kvstore ~/promhealth ~/reload ~/tcpprobe ~/witness
+	~ ~/checkkit ~/backends ~/drain ~/grpchealth ~/healthtest ~/httpprobe ~/inference ~/kvstore ~/promhealth ~/reload ~/tcpprobe ~/witness
 	~/redisprobe ~/sqlprobe ~/systemd ~/traffic ~/service google.golang.org/grpc/reflection
 	clientv3=go.etcd.io/etcd/client/v3 go.etcd.io/etcd/client/v3/concurrency go.etcd.io/etcd/api/v3/mvccpb go.uber.org/zap
 	google.golang.org/grpc google.golang.org/grpc/backoff healthpb=google.golang.org/grpc/health/grpc_health_v1

@@ -1,5 +1,4 @@
-// Package dsn keeps connection strings out of the errors of database clients.
-package dsn
+package checkkit
 
 import (
 	"errors"
@@ -29,8 +28,8 @@ type reworded struct {
 func (r *reworded) Error() string { return r.text }
 func (r *reworded) Unwrap() error { return r.cause }
 
-// Without gives a client's error a text that holds every cause, and no connection string.
-func Without(err error) error {
+// HideConnectionString gives a database client's error a text that holds every cause, and no connection string.
+func HideConnectionString(err error) error {
 	var bad *url.Error
 	text := forms.ReplaceAllLiteralString(fmt.Sprint(err), "[withheld]")
 	// A parser's causes quote pieces of its input.
