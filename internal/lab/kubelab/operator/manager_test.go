@@ -191,7 +191,7 @@ var managerScenes = map[string]func(scene){
 		o.stays(false, false)
 	},
 
-	"a manager has lost its lease, and a runnable then cancels its context": func(s scene) {
+	"a manager has failed, and a runnable then cancels its context": func(s scene) {
 		cancels := make(chan func(), 1)
 		o := s.operator(s.user("cache", "election"), s.options(), ctrlhealth.Config{}, func(mgr ctrl.Manager) error {
 			return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
@@ -203,8 +203,8 @@ var managerScenes = map[string]func(scene){
 		})
 		cancels <- o.stop
 		o.works()
-		s.steal()
-		require.ErrorContains(s, o.wait(), "leader election lost")
+		require.NoError(s, o.mgr.Add(manager.RunnableFunc(func(context.Context) error { return errors.New("broken") })))
+		require.ErrorContains(s, o.wait(), "broken")
 		o.stays(false, false)
 	},
 
