@@ -15,10 +15,10 @@ import (
 func TestAShutdownExcusesLivenessForFiveMinutes(t *testing.T) {
 	type step = func(*health.Registry)
 	var (
-		drain   step = (*health.Registry).Drain
-		closeIt step = (*health.Registry).Close
-		pause   step = (*health.Registry).Pause
-		start   step = (*health.Registry).Start
+		drain   = (*health.Registry).Drain
+		closeIt = (*health.Registry).Close
+		pause   = (*health.Registry).Pause
+		start   = (*health.Registry).Start
 	)
 	for name, steps := range map[string]struct{ before, begin, later step }{
 		"Drain, and Drain again": {start, drain, drain},

@@ -277,6 +277,6 @@ func TestAnInformerThatIsNotStartedPassesOnlyOnAStandby(t *testing.T) {
 
 		assert.True(t, standby.IsReady())
 		assert.ErrorContains(t, leader.Err(health.Startup), "has not been started")
-		assert.ErrorContains(t, alone.Err(health.Startup), "run the election with kube.RunElection")
+		assert.ErrorContains(t, alone.Err(health.Startup), "only a standby under kube.RunElection")
 	})
 }

@@ -165,7 +165,7 @@ func (w *Watchdog) Verdict() error {
 		return Because("informer has stopped", "the informer has stopped")
 	case !HasStarted(w.Informer):
 		return Incurable{Because("not started",
-			"the informer has not been started; if only the leader starts it, run the election with kube.RunElection")}
+			"the informer has not been started; only a standby under kube.RunElection can do without it")}
 	case !w.Informer.HasSynced():
 		return Incurable{notSynced(k, own)}
 	case restored:

@@ -5,6 +5,7 @@ package operator_test
 // These scenes have faults for which a restart is no cure.
 
 import (
+	"context"
 	"io"
 	"net"
 	"net/http"
@@ -16,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
@@ -92,25 +94,44 @@ type noStreamedLists struct{ *cache.ListWatch }
 
 func (noStreamedLists) IsWatchListSemanticsUnSupported() bool { return true }
 
+// ignoringOptions returns an informer whose WatchFunc ignores its options, once
+// that stands at the version of the object whose name comes last.
+func (s scene) ignoringOptions(maps typedcorev1.ConfigMapInterface, last string) cache.SharedInformer {
+	var none metav1.ListOptions
+	informer := cache.NewSharedInformer(noStreamedLists{&cache.ListWatch{
+		ListFunc:  func(metav1.ListOptions) (runtime.Object, error) { return maps.List(s.Context(), none) },
+		WatchFunc: func(metav1.ListOptions) (watch.Interface, error) { return maps.Watch(s.Context(), none) },
+	}}, new(corev1.ConfigMap), 0)
+	go informer.RunWithContext(s.Context())
+	object, err := s.server.Client.CoreV1().ConfigMaps(s.ns).Get(s.Context(), last, metav1.GetOptions{})
+	require.NoError(s, err)
+	lab.Await(s, "the informer is at the version of "+last, func() bool {
+		return informer.HasSynced() && informer.LastSyncResourceVersion() == object.ResourceVersion
+	})
+	return informer
+}
+
+// forgottenVersion needs a server that has been restarted since the ConfigMap "web" was written.
+func forgottenVersion(s scene) {
+	maps := s.server.Client.CoreV1().ConfigMaps(s.ns)
+	informer := s.ignoringOptions(maps, "web")
+	since, err := maps.Watch(s.Context(), metav1.ListOptions{ResourceVersion: informer.LastSyncResourceVersion()})
+	require.NoError(s, err)
+	defer since.Stop()
+	require.Equal(s, watch.Error, (<-since.ResultChan()).Type, "the server has forgotten the version")
+
+	ctx, cancel := context.WithTimeout(s.Context(), lab.Patience)
+	defer cancel()
+	require.NoError(s, kube.NewCache(informer, maps.Watch, kube.CacheConfig{}).Check(ctx))
+}
+
 var faultScenes = map[string]func(scene){
 	"an informer's WatchFunc ignores its options": func(s scene) {
-		s.put("z-older", "shop")
-		s.put("a-newer", "shop")
 		cfg, proxy := s.stallable(s.user("cache"))
 		maps := kubelab.Client(s, cfg).CoreV1().ConfigMaps(s.ns)
-		informer := cache.NewSharedInformer(noStreamedLists{&cache.ListWatch{
-			ListFunc: func(metav1.ListOptions) (runtime.Object, error) { return maps.List(s.Context(), metav1.ListOptions{}) },
-			WatchFunc: func(metav1.ListOptions) (watch.Interface, error) {
-				return maps.Watch(s.Context(), metav1.ListOptions{})
-			},
-		}}, new(corev1.ConfigMap), 0)
-		go informer.RunWithContext(s.Context())
-		older, err := s.server.Client.CoreV1().ConfigMaps(s.ns).Get(s.Context(), "z-older", metav1.GetOptions{})
-		require.NoError(s, err)
-		lab.Await(s, "the informer is at the older object's version", func() bool {
-			return informer.LastSyncResourceVersion() == older.ResourceVersion
-		})
-
+		s.put("z-older", "shop")
+		s.put("a-newer", "shop")
+		informer := s.ignoringOptions(maps, "z-older")
 		r := s.watching(kube.NewCache(informer, maps.Watch, kube.CacheConfig{MaxLag: limit}))
 		r.stays(true, true)
 		r.stays(true, true)

@@ -279,4 +279,5 @@ func outages(s scene) {
 	s.put("after", "shop")
 	lab.Await(s, "a reconcile after the restart", func() bool { return o.reconciled.Load() > before })
 	o.answers(200, 200)
+	forgottenVersion(s)
 }
