@@ -3,7 +3,7 @@ module github.com/health/health/kube
 go 1.25.0
 
 require (
-	github.com/health/health v0.0.0-20261229171818-86f02aa073e4
+	github.com/health/health v0.0.0-20261231042239-d00ef551854e
 	github.com/stretchr/testify v1.9.0
 	k8s.io/api v0.32.0
 	k8s.io/apimachinery v0.32.0

@@ -6,7 +6,7 @@ go 1.25.0
 replace github.com/health/health => ../
 
 require (
-	github.com/health/health v0.0.0-20261229171818-86f02aa073e4
+	github.com/health/health v0.0.0-20261231042239-d00ef551854e
 	go.opentelemetry.io/otel v1.34.0
 	go.opentelemetry.io/otel/metric v1.34.0
 	go.opentelemetry.io/otel/trace v1.34.0

@@ -9,7 +9,7 @@ replace (
 
 require (
 	github.com/prometheus/client_golang v1.24.1
-	github.com/health/health v0.0.0-20261229171818-86f02aa073e4
+	github.com/health/health v0.0.0-20261231042239-d00ef551854e
 	github.com/health/health/otelhealth v0.0.0
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.45.0
