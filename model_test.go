@@ -103,7 +103,8 @@ func (w *world) keepsItsVerdicts() {
 	require.False(w.t, !w.started && w.begun && !w.closed && !starting, "startup should be over")
 
 	live := got&health.Liveness != 0
-	if mustDie || failing && w.started && !leaving {
+	overdue := leaving && time.Since(w.leftAt) > 5*time.Minute
+	if mustDie || overdue || failing && w.started && !leaving {
 		require.False(w.t, live, "live")
 	} else if !mayDie {
 		require.True(w.t, live, "live")

@@ -95,6 +95,7 @@ type world struct {
 	loops                                                 [2]*loop
 	layer                                                 vars
 	begun, started, paused, maintenance, draining, closed bool
+	leftAt                                                time.Time     // of the first Drain or Close
 	thawed                                                chan struct{} // closed, except in a freeze
 	begins, ends                                          int           // that the hook has heard of
 	results                                               map[string]uint64
@@ -164,11 +165,13 @@ func (w *world) dependency(s *subject) health.CheckerFunc {
 		})
 		if _ = takes(20 * time.Millisecond).Check(ctx); does == hangs {
 			<-ctx.Done()
-			return nil // too late to be believed
 		}
 		var thawed chan struct{}
 		w.with(func() { thawed = w.thawed })
 		<-thawed
+		if does == hangs {
+			return nil // too late to be believed
+		}
 		return does.err()
 	}
 }
@@ -371,11 +374,11 @@ func (w *world) step(judge func()) {
 		tell("drain")
 		w.wait(time.Millisecond, judge) // an Abort at the same instant comes neither before nor after
 		w.Drain()
-		w.draining = true
+		w.draining, w.leftAt = true, cmp.Or(w.leftAt, time.Now())
 	case n < 288:
 		tell("close")
 		w.Close()
-		w.closed = true
+		w.closed, w.leftAt = true, cmp.Or(w.leftAt, time.Now())
 	default:
 		d := pick(w.rng, 10*time.Millisecond, time.Second, 2*time.Second, 5*time.Second, 15*time.Second)
 		tell("wait ", d)
