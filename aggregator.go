@@ -22,8 +22,8 @@ func (r *Registry) IsLive() bool { return r.passes(Liveness) }
 // check has passed once. Once true, it stays true.
 func (r *Registry) IsStarted() bool { return r.verdict().passes(Startup) }
 
-// A verdict is all that can be read without the lock: the probes that pass, as a
-// Probe, and the bits below.
+// A verdict is all that can be read without the lock. Its low bits are the probes that
+// pass, and its high bits are the constants below.
 type verdict uint32
 
 const (
@@ -31,7 +31,9 @@ const (
 	isDraining
 	isClosed
 	inMaintenance
-	isFit // the life cycle allows traffic; only Readiness checks may stand in the way
+
+	// isFit says that the life cycle allows traffic, so that only Readiness checks can stand in the way.
+	isFit
 )
 
 func (v verdict) has(bits verdict) bool { return v&bits == bits }
@@ -47,8 +49,8 @@ func (r *Registry) passes(p Probe) bool {
 	return r.verdict().passes(p)
 }
 
-// catchUp comes before a look at liveness. Nothing may keep a closed registry in memory,
-// so no heartbeat tells it of an Abort, and no timer that its shutdown is overdue.
+// catchUp must be called before liveness is read. Nothing may keep a closed registry in memory,
+// so no heartbeat tells it of an Abort, and no timer tells it that its shutdown is overdue.
 func (r *Registry) catchUp() {
 	if r.verdict().has(isClosed | verdict(Liveness)) {
 		r.locked(r.hearAbortsLocked)
@@ -64,11 +66,19 @@ const notDead = Startup << 1
 // there are.
 type tally struct{ readiness, liveness, startup, dead int }
 
+// add adds n to the count of each condition in p.
 func (t *tally) add(p Probe, n int) {
-	for i, count := range [...]*int{&t.readiness, &t.liveness, &t.startup, &t.dead} {
-		if p&(1<<i) != 0 {
-			*count += n
-		}
+	if p&Readiness != 0 {
+		t.readiness += n
+	}
+	if p&Liveness != 0 {
+		t.liveness += n
+	}
+	if p&Startup != 0 {
+		t.startup += n
+	}
+	if p&notDead != 0 {
+		t.dead += n
 	}
 }
 
@@ -81,10 +91,11 @@ func unmet(v track.View, probes Probe) (p Probe) {
 	if v.State.Fails() {
 		p |= Liveness
 	}
-	if v.Owed {
+	if v.NeedsPass {
 		p |= Startup
 	}
-	if p &= probes; v.State == track.Dead {
+	p &= probes
+	if v.State == track.Dead {
 		p |= notDead
 	}
 	return p
@@ -92,16 +103,18 @@ func unmet(v track.View, probes Probe) (p Probe) {
 
 // A share is what one entry adds to the verdicts.
 type share struct {
-	enforced     bool  // it can hold something back
-	holds        Probe // the conditions that it does hold back, in the tally
-	clearsGroups bool
+	enforced     bool  // The check can hold something back.
+	holds        Probe // These are the conditions that it does hold back.
+	clearsGroups bool  // It does not hold back the groups that name it.
 }
 
 // recountLocked brings the tally and the groups up to date with one entry.
 func (r *Registry) recountLocked(e *entry) {
-	view, registered := e.life.View, r.checks[e.Name] == e
+	view := e.life.View
+	registered := r.checks[e.Name] == e
 	next := share{enforced: registered && e.mode() == Enforce && !view.Unproven}
-	next.clearsGroups = registered && (!next.enforced || view.State.Serves())
+	blocksGroups := next.enforced && !view.State.Serves()
+	next.clearsGroups = registered && !blocksGroups
 	if next.enforced && !e.GroupOnly {
 		next.holds = unmet(view, e.Probes)
 	}
@@ -138,8 +151,10 @@ func judge(p *phase, holding tally) (v verdict) {
 // publishVerdictLocked stores the verdict, and reports whether it has moved.
 func (r *Registry) publishVerdictLocked() bool {
 	r.noteOverdueLocked(r.clock.Now())
-	before, v := r.verdict(), judge(&r.phase, r.holding)
-	if r.groups.publish(before, v) || v != before {
+	before := r.verdict()
+	v := judge(&r.phase, r.holding)
+	groupMoved := r.groups.publish(before, v)
+	if groupMoved || v != before {
 		r.published.Store(uint32(v))
 		r.moved.broadcast()
 	}

@@ -48,7 +48,7 @@ func (f CheckerFunc) Check(ctx context.Context) error { return f(ctx) }
 var (
 	ErrPending     = errors.New("has not passed yet")      // a check has no result that counts
 	ErrTimeout     = outcome.ErrTimeout                    // an attempt outlasted its Timeout
-	ErrPanic       = outcome.ErrPanic                      // or called runtime.Goexit
+	ErrPanic       = outcome.ErrPanic                      // a checker panicked, or called runtime.Goexit
 	ErrNotStarted  = errors.New("registry not started")    // Start has not been called
 	ErrDraining    = errors.New("registry draining")       // Drain has been called
 	ErrMaintenance = errors.New("registry in maintenance") // see Registry.Override
@@ -65,8 +65,13 @@ func FromContext(ctx context.Context) (reg *Registry, check Check) {
 	var p track.Policy
 	c.entry.reg.locked(func(counted.Moment) { p = c.entry.life.Policy })
 	check = c.entry.Check
-	check.Mode, check.Grace, check.Interval, check.Timeout = Mode(p.Mode), p.Grace, p.Interval, p.Timeout
-	check.RetryInterval, check.SuccessThreshold, check.MaxCalls = p.RetryInterval, p.SuccessThreshold, p.MaxCalls
+	check.Mode = Mode(p.Mode)
+	check.Grace = p.Grace
+	check.Interval = p.Interval
+	check.Timeout = p.Timeout
+	check.RetryInterval = p.RetryInterval
+	check.SuccessThreshold = p.SuccessThreshold
+	check.MaxCalls = p.MaxCalls
 	return c.entry.reg, check
 }
 
@@ -180,10 +185,17 @@ const nameRule = "must be 1 to 128 letters, digits, '-', '_' or '.', and not a l
 func (c *Check) policy() track.Policy {
 	_, isGate := c.Checker.(*Gate)
 	return track.Policy{
-		Mode: uint8(c.Mode), Gate: isGate, Grace: c.Grace, RetryInterval: c.RetryInterval,
-		Interval: cmp.Or(c.Interval, 5*time.Second), Timeout: cmp.Or(c.Timeout, 3*time.Second),
-		SuccessThreshold: cmp.Or(c.SuccessThreshold, 1), MaxCalls: cmp.Or(c.MaxCalls, 1),
-		Readiness: c.Probes&Readiness != 0, Liveness: c.Probes&Liveness != 0, Startup: c.Probes&Startup != 0,
+		Mode:             uint8(c.Mode),
+		Gate:             isGate,
+		Grace:            c.Grace,
+		RetryInterval:    c.RetryInterval,
+		Interval:         cmp.Or(c.Interval, 5*time.Second),
+		Timeout:          cmp.Or(c.Timeout, 3*time.Second),
+		SuccessThreshold: cmp.Or(c.SuccessThreshold, 1),
+		MaxCalls:         cmp.Or(c.MaxCalls, 1),
+		Readiness:        c.Probes&Readiness != 0,
+		Liveness:         c.Probes&Liveness != 0,
+		Startup:          c.Probes&Startup != 0,
 	}
 }
 
@@ -211,8 +223,12 @@ func (c Check) problems(inForce Mode) []error {
 	if c.Flag != "" && !validate.Name(c.Flag) {
 		fail("Flag " + safetext.Quote(c.Flag) + " is not the name of a variable")
 	}
-	errs = append(errs, validate.Duration("Grace", c.Grace), validate.Duration("Interval", c.Interval),
-		validate.Duration("Timeout", c.Timeout), validate.Duration("RetryInterval", c.RetryInterval))
+	errs = append(errs,
+		validate.Duration("Grace", c.Grace),
+		validate.Duration("Interval", c.Interval),
+		validate.Duration("Timeout", c.Timeout),
+		validate.Duration("RetryInterval", c.RetryInterval),
+	)
 	if c.SuccessThreshold < 0 {
 		fail(fmt.Sprint("SuccessThreshold is negative: ", c.SuccessThreshold))
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/health/health/internal/counted"
 	"github.com/health/health/internal/journal"
+	"github.com/health/health/internal/outcome"
 	"github.com/health/health/internal/track"
 	"github.com/health/health/internal/vars"
 	"github.com/health/health/internal/wakeup"
@@ -17,31 +18,33 @@ import (
 // An entry is a registered check: its life, which package track decides, and all
 // that follows it. The registry's lock guards it.
 type entry struct {
+	Check // This is the check as written, with Probes filled in. It never changes.
+	share
+
 	reg    *Registry
-	slot   wakeup.Slot[*entry] // in the schedule
-	life   track.Check         // which has the settings in force
-	Check                      // as written, with Probes filled in; it never changes
-	source source              // the checker, if it is read in place
-	serial uint64              // in the order of registration
+	slot   wakeup.Slot[*entry] // This is its place in the schedule.
+	life   track.Check         // It holds the state, and the settings in force.
+	source source              // It is the checker, if that is read in place.
+	serial uint64              // Entries are numbered in the order of registration.
 
-	limit time.Duration       // that is running out, as the clock has it
-	call  *call               // of the attempt under way
-	trace *trace              // likewise; nil without a hook
-	loops map[*Heartbeat]look // that the checker reads
+	limit time.Duration                // The clock has been told that this limit is running out.
+	call  *call                        // It belongs to the attempt under way.
+	trace *trace                       // It follows the attempt under way, if there is a hook.
+	loops map[*Heartbeat]heartbeatRead // The checker wraps these heartbeats.
 
-	share             // of the verdicts
-	since   time.Time // when the status began
-	reason  string    // as it is shown
-	reasons []string  // all that have been
+	since   time.Time // The status began then.
+	reason  string    // This is the reason as it is shown.
+	reasons []string  // All of these have been shown.
 	history history
-	page    *journal.Page // nil until there has been an error
+	page    *journal.Page // It is nil until there has been an error.
 }
 
 // newEntry returns an entry for a check as written, and what is wrong with it. It
 // runs user code.
 func newEntry(r *Registry, c Check, env *vars.Set) (*entry, []error) {
 	e := &entry{reg: r, Check: c, source: sourceOf(c.Checker)}
-	e.slot.Value, e.Probes = e, cmp.Or(c.Probes, Readiness)
+	e.slot.Value = e
+	e.Probes = cmp.Or(c.Probes, Readiness)
 	inForce, unreadable := env.Apply(c.Name, c.Flag, e.policy())
 	e.life = track.New(inForce)
 	return e, append(c.problems(e.mode()), unreadable...)
@@ -50,7 +53,7 @@ func newEntry(r *Registry, c Check, env *vars.Set) (*entry, []error) {
 // stepLocked hands an event to an entry's life, and does all that follows from it.
 // Nothing else changes a check. It returns the call to make, if there is one.
 func (r *Registry) stepLocked(e *entry, ev track.Event, now counted.Moment) (c *call) {
-	ev.Luck = rand.Uint32()
+	ev.Random = rand.Uint32()
 	change := e.life.Step(ev, now)
 	if change.Began {
 		e.trace = r.tracer.begin(e.Name, now.Wall, len(r.checks))
@@ -64,9 +67,11 @@ func (r *Registry) stepLocked(e *entry, ev track.Event, now counted.Moment) (c *
 	}
 	r.announceLocked(e, &ev, &change, now)
 
-	due, limit := wakeup.Never, wakeup.Never
+	due := wakeup.Never
+	limit := wakeup.Never
 	if e.life.Running(now) {
-		due, limit = e.life.Due(now), min(e.life.Limit(), e.shortestSilence())
+		due = e.life.Due(now)
+		limit = min(e.life.Limit(), e.shortestSilence())
 	}
 	r.schedule.queue.Set(&e.slot, due)
 	r.clock.Replace(e.limit, limit)
@@ -74,7 +79,7 @@ func (r *Registry) stepLocked(e *entry, ev track.Event, now counted.Moment) (c *
 	if change.Ended || due == wakeup.Never {
 		r.progress.broadcast()
 	}
-	if e.source != nil && e.life.Due(now) <= now.Real { // in a pause too
+	if e.source != nil && e.life.Due(now) <= now.Real { // A source is read in a pause too.
 		r.readSourceLocked(e, now)
 	}
 	return c
@@ -92,12 +97,15 @@ func (e *entry) endAttempt(change *track.Change, now counted.Moment) {
 	if e.trace != nil {
 		e.trace.end(change.Result, statusOf[change.To.State], now.Wall)
 	}
-	e.call, e.trace = nil, nil
+	e.call = nil
+	e.trace = nil
 }
 
 // announceLocked tells the verdicts, the watchers, the history and the log of a step.
 func (r *Registry) announceLocked(e *entry, ev *track.Event, change *track.Change, now counted.Moment) {
-	from, to, wasEnforced := change.From.State, change.To.State, e.enforced
+	from := change.From.State
+	to := change.To.State
+	wasEnforced := e.enforced
 	if change.From != change.To || ev.Kind == track.Configure {
 		e.reason = e.admit(change.To.Reason)
 		r.recountLocked(e)
@@ -105,28 +113,32 @@ func (r *Registry) announceLocked(e *entry, ev *track.Event, change *track.Chang
 	}
 	var added *Transition
 	if statusOf[from] != statusOf[to] {
-		added, e.since = &Transition{now.Wall, statusOf[from], statusOf[to], e.life.Err, e.reason}, now.Wall
+		added = &Transition{Time: now.Wall, From: statusOf[from], To: statusOf[to], Err: e.life.Err, Reason: e.reason}
+		e.since = now.Wall
 		e.history.add(added)
 	}
 	// A failure that begins to count takes the replica out, just as a new one does.
-	changed := from != to || to.Fails() && e.enforced && !wasEnforced
-	if changed || ev.Reading != nil && ev.Reading.Err != nil || change.Result != nil && change.Result.Err != nil {
+	beginsToCount := to.Fails() && e.enforced && !wasEnforced
+	changed := from != to || beginsToCount
+	if changed || hasError(ev.Reading) || hasError(change.Result) {
 		r.noteLocked(e, changed, ev.Reading, added, now)
 	}
 }
+
+func hasError(got *outcome.Reading) bool { return got != nil && got.Err != nil }
 
 const maxReasons = 32
 
 // admit returns a reason as it may be shown. Reasons are labels of metrics, so
 // their number is bounded.
 func (e *entry) admit(reason string) string {
-	switch {
-	case reason == "" || slices.Contains(e.reasons, reason):
-	case len(e.reasons) == maxReasons:
-		return "other"
-	default:
-		e.reasons = append(e.reasons, reason)
+	if reason == "" || slices.Contains(e.reasons, reason) {
+		return reason
 	}
+	if len(e.reasons) == maxReasons {
+		return "other"
+	}
+	e.reasons = append(e.reasons, reason)
 	return reason
 }
 

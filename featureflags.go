@@ -44,7 +44,7 @@ func (r *Registry) Variable(suffix string) (name, value string) {
 	return name, value
 }
 
-// mode returns the one in force.
+// mode returns the mode that is in force.
 func (e *entry) mode() Mode { return Mode(e.life.Mode) }
 
 // holdingFlag returns the variable that would have the check enforced, if any.
@@ -77,14 +77,16 @@ func (r *Registry) Override(layer map[string]string) error {
 	validated := map[*entry]error{}
 	for {
 		var p plan
-		var old *vars.Set // unless Start has yet to look at the variables
+		var old *vars.Set // It stays nil if nothing is applied, or if Start has yet to look at the variables.
 		r.locked(func(now counted.Moment) {
-			if p = r.planLocked(env, validated); p.err == nil && len(p.unvalidated) == 0 {
-				if r.phase.begun {
-					old = r.env.Load()
-				}
-				r.carryOutLocked(p, env, now)
+			p = r.planLocked(env, validated)
+			if p.err != nil || len(p.unvalidated) > 0 {
+				return
 			}
+			if r.phase.begun {
+				old = r.env.Load()
+			}
+			r.carryOutLocked(p, env, now)
 		})
 		if old != nil {
 			r.warnOfUnread(env, old)
@@ -92,7 +94,7 @@ func (r *Registry) Override(layer map[string]string) error {
 		if len(p.unvalidated) == 0 {
 			return p.err
 		}
-		for _, e := range p.unvalidated { // user code, and so outside the lock
+		for _, e := range p.unvalidated { // Validate is user code, so it runs outside the lock.
 			validated[e] = validateChecker(e.Checker)
 		}
 	}
@@ -101,7 +103,7 @@ func (r *Registry) Override(layer map[string]string) error {
 // A plan is what new variables would do.
 type plan struct {
 	changes     []change
-	unvalidated []*entry // that would come back from Off
+	unvalidated []*entry // These would come back from Off.
 	maintenance bool
 	err         error
 }
@@ -118,7 +120,7 @@ func (r *Registry) planLocked(env *vars.Set, validated map[*entry]error) (p plan
 	maintenance, err := env.Maintenance()
 	errs := multierror.Append(&multierror.Error{ErrorFormat: oneLine}, err)
 	errs.Errors = append(errs.Errors, r.claims.Unusable(env)...)
-	reported := map[string]bool{} // checks may share a flag
+	reported := map[string]bool{} // Checks may share a flag, whose error is reported once.
 	for _, e := range r.inOrderLocked() {
 		to, unreadable := env.Apply(e.Name, e.Flag, e.policy())
 		for _, bad := range unreadable {
@@ -131,14 +133,16 @@ func (r *Registry) planLocked(env *vars.Set, validated map[*entry]error) (p plan
 			if err, done := validated[e]; !done {
 				p.unvalidated = append(p.unvalidated, e)
 			} else if err != nil {
-				errs.Errors = append(errs.Errors, fmt.Errorf("%s: check %s cannot be switched on: %w", env.ModeName(e.Name), safetext.Quote(e.Name), err))
+				err = fmt.Errorf("check %s cannot be switched on: %w", safetext.Quote(e.Name), err)
+				errs.Errors = append(errs.Errors, fmt.Errorf("%s: %w", env.ModeName(e.Name), err))
 			}
 		}
 		if to != e.life.Policy {
 			p.changes = append(p.changes, change{e, to})
 		}
 	}
-	p.maintenance, p.err = maintenance, errs.ErrorOrNil()
+	p.maintenance = maintenance
+	p.err = errs.ErrorOrNil()
 	return p
 }
 
@@ -150,7 +154,8 @@ func (r *Registry) carryOutLocked(p plan, env *vars.Set, now counted.Moment) {
 			e.flushLog()
 		}
 		env.Changes(old, e.Name, e.Flag, e.life.Policy, c.to, func(from, to, name, value string) {
-			r.log.Add(slog.LevelInfo, "health setting changed", nil, "check", e.Name, "from", from, "to", to, "variable", name, "value", value)
+			r.log.Add(slog.LevelInfo, "health setting changed", nil,
+				"check", e.Name, "from", from, "to", to, "variable", name, "value", value)
 		})
 		r.stepLocked(e, track.Event{Kind: track.Configure, Policy: &c.to}, now)
 	}
@@ -171,8 +176,8 @@ func (r *Registry) warnOfUnread(env, old *vars.Set) {
 	r.locked(func(counted.Moment) { claims = r.claims.Clone() })
 	r.warnOfSlips(env, old, claims.Flags())
 	if old == nil && env.MisplacedMaintenance() {
-		r.log.Add(slog.LevelWarn, "health variable has no effect in the environment: set it through Override or package reload", nil,
-			"variable", env.MaintenanceName())
+		const msg = "health variable has no effect in the environment: set it through Override or package reload"
+		r.log.Add(slog.LevelWarn, msg, nil, "variable", env.MaintenanceName())
 	}
 	env.Strays(old, claims, func(name, nearest string) {
 		r.log.Add(slog.LevelWarn, "health variable matches no check registered so far", nil,
@@ -180,13 +185,15 @@ func (r *Registry) warnOfUnread(env, old *vars.Set) {
 	})
 }
 
-// warnOfSlips is that search for flags that are unset.
+// warnOfSlips logs each flag that is unset while a variable of a similar name is set.
 func (r *Registry) warnOfSlips(env, old *vars.Set, flags []string) {
 	for _, flag := range flags {
 		for _, name := range env.Slips(old, flag) {
 			claimed := false
-			if r.locked(func(counted.Moment) { claimed = r.claims.Has(name) }); !claimed {
-				r.log.Add(slog.LevelWarn, "health flag is unset, but a variable of a similar name is set", nil, "flag", flag, "variable", safetext.Line(name, 256))
+			r.locked(func(counted.Moment) { claimed = r.claims.Has(name) })
+			if !claimed {
+				r.log.Add(slog.LevelWarn, "health flag is unset, but a variable of a similar name is set", nil,
+					"flag", flag, "variable", safetext.Line(name, 256))
 				break
 			}
 		}

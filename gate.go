@@ -23,7 +23,10 @@ type Gate struct {
 	subscribers
 }
 
-var passed, shut = outcome.Of(nil), outcome.Of(WithReason(errors.New("gate is shut"), "gate is shut"))
+var (
+	passed = outcome.Of(nil)
+	shut   = outcome.Of(WithReason(errors.New("gate is shut"), "gate is shut"))
+)
 
 // Open makes the check pass, whatever its SuccessThreshold.
 func (g *Gate) Open() { g.set(passed) }
@@ -79,7 +82,7 @@ type subscribers struct{ entries sync.Map }
 func (s *subscribers) subscribe(e *entry)   { s.entries.Store(e, nil) }
 func (s *subscribers) unsubscribe(e *entry) { s.entries.Delete(e) }
 
-// notify has each read the source, and returns once the verdicts show the outcome.
+// notify has each entry read the source, and returns once the verdicts show the outcome.
 func (s *subscribers) notify() {
 	for key := range s.entries.Range {
 		e := key.(*entry)

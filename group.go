@@ -23,14 +23,15 @@ type Group struct {
 	handler handler
 	ready   atomic.Bool
 
-	clear int // checks that are registered and do not hold it back; under the registry's lock
+	// cleared counts its checks that are registered and do not hold it back. The registry's lock guards it.
+	cleared int
 }
 
-// groups are a registry's.
+// groups holds all the groups of a registry.
 type groups struct {
 	byName  map[string]*Group
 	byCheck map[string][]*Group
-	stale   []*Group // whose count has changed since the lock was taken
+	stale   []*Group // Their counts have changed since the lock was taken.
 }
 
 // Group returns the group of the named checks, which must be registered. One
@@ -71,7 +72,7 @@ func (r *Registry) addGroupLocked(g *Group) {
 	for _, check := range g.checks {
 		r.groups.byCheck[check] = append(r.groups.byCheck[check], g)
 		if r.checks[check].clearsGroups {
-			g.clear++
+			g.cleared++
 		}
 	}
 	r.groups.stale = append(r.groups.stale, g)
@@ -130,7 +131,8 @@ func (g *Group) survey(s *survey) {
 			if e := r.checks[name]; e != nil {
 				s.add(e, !e.clearsGroups || e.holds&blocking != 0, now)
 			} else {
-				s.findings = append(s.findings, finding{Result: Result{Name: name, Status: Fail, Err: errUnregistered}, blocks: true, gone: true})
+				missing := Result{Name: name, Status: Fail, Err: errUnregistered}
+				s.findings = append(s.findings, finding{Result: missing, blocks: true, gone: true})
 			}
 		}
 		if r.verdict().has(isFit) {
@@ -149,9 +151,9 @@ func (g *Group) survey(s *survey) {
 func (gs *groups) count(check string, clear bool) {
 	for _, g := range gs.byCheck[check] {
 		if clear {
-			g.clear++
+			g.cleared++
 		} else {
-			g.clear--
+			g.cleared--
 		}
 		gs.stale = append(gs.stale, g)
 	}
@@ -161,8 +163,9 @@ func (gs *groups) count(check string, clear bool) {
 // and reports whether one has moved.
 func (gs *groups) publish(before, v verdict) (moved bool) {
 	store := func(g *Group) {
-		ready := v.has(isFit) && g.clear == len(g.checks)
-		moved = g.ready.Swap(ready) != ready || moved
+		ready := v.has(isFit) && g.cleared == len(g.checks)
+		wasReady := g.ready.Swap(ready)
+		moved = moved || wasReady != ready
 	}
 	if before.has(isFit) != v.has(isFit) {
 		for _, g := range gs.byName {

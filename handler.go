@@ -1,15 +1,8 @@
 package health
 
 import (
-	"errors"
-	"mime"
 	"net/http"
-	"net/url"
-	"slices"
-	"strconv"
-	"strings"
 
-	"github.com/health/health/internal/probemark"
 	"github.com/health/health/internal/safetext"
 )
 
@@ -22,20 +15,21 @@ import (
 //	history        the lines, each with the check's last transitions
 //	exclude=NAME   leave that check out of this answer; may be repeated
 //	format=json    a health+json document, which an Accept header also selects
-func (r *Registry) ReadyHandler() http.Handler { return &handler{r, Readiness, "readyz", nil} }
+func (r *Registry) ReadyHandler() http.Handler { return r.handler(Readiness, "readyz") }
 
 // LiveHandler answers the liveness probe, in the way of [Registry.ReadyHandler].
-func (r *Registry) LiveHandler() http.Handler { return &handler{r, Liveness, "livez", nil} }
+func (r *Registry) LiveHandler() http.Handler { return r.handler(Liveness, "livez") }
 
 // StartupHandler answers the startup probe, in the way of [Registry.ReadyHandler].
-func (r *Registry) StartupHandler() http.Handler { return &handler{r, Startup, "startupz", nil} }
+func (r *Registry) StartupHandler() http.Handler { return r.handler(Startup, "startupz") }
 
 // Mount serves the probes at /readyz, /livez and /startupz. Below each, /NAME
 // answers for that check alone, as if it were enforced, and gives 404 if the
 // probe has no such check. A slash at the end makes no difference. Like
 // ServeMux.Handle, Mount panics if a pattern conflicts, as "/{tenant}/items" does.
 func (r *Registry) Mount(mux *http.ServeMux) {
-	for _, h := range []*handler{{r, Readiness, "readyz", nil}, {r, Liveness, "livez", nil}, {r, Startup, "startupz", nil}} {
+	handlers := []*handler{r.handler(Readiness, "readyz"), r.handler(Liveness, "livez"), r.handler(Startup, "startupz")}
+	for _, h := range handlers {
 		// A pattern without a method would conflict with an application's "GET /".
 		for _, method := range []string{"GET", "OPTIONS", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "TRACE"} {
 			mux.Handle(method+" /"+h.route, h)
@@ -50,7 +44,11 @@ type handler struct {
 	reg   *Registry
 	probe Probe
 	route string
-	group *Group // nil: the whole registry
+	group *Group // It is nil if the handler answers for the whole registry.
+}
+
+func (r *Registry) handler(probe Probe, route string) *handler {
+	return &handler{reg: r, probe: probe, route: route}
 }
 
 // Every response shares these, so that a passing probe allocates nothing. They
@@ -89,9 +87,13 @@ func (h *handler) serve(w http.ResponseWriter, req *http.Request, check string) 
 		h.group.survey(&a.survey)
 	case check == "":
 		h.reg.survey(h.probe, &a.survey)
-	case !h.reg.surveyOne(h.probe, check, &a.survey):
-		respond(w, req, http.StatusNotFound, textType, []byte(h.route+" has no check "+safetext.Quote(check)+"\n"))
-		return
+	default:
+		found := h.reg.surveyOne(h.probe, check, &a.survey)
+		if !found {
+			body := h.route + " has no check " + safetext.Quote(check) + "\n"
+			respond(w, req, http.StatusNotFound, textType, []byte(body))
+			return
+		}
 	}
 	if check == "" {
 		a.exclude(q.exclude)
@@ -115,83 +117,4 @@ func respond(w http.ResponseWriter, req *http.Request, code int, contentType []s
 	if req.Method != http.MethodHead {
 		_, _ = w.Write(body) // a prober that hangs up changes nothing
 	}
-}
-
-const (
-	maxQueryLen  = 64 << 10
-	maxExcludes  = 1000
-	maxAcceptLen = 4 << 10
-)
-
-// A query is what a request asks of a probe handler.
-type query struct {
-	verbose, json, history bool
-	exclude                []string // sorted, without repeats
-}
-
-// read fills q from the request. If the request cannot be served, it answers
-// and returns false.
-func (q *query) read(w http.ResponseWriter, req *http.Request) bool {
-	probemark.Mark(req)
-	switch req.Method {
-	case http.MethodGet, http.MethodHead, http.MethodOptions:
-	default:
-		w.Header().Set("Allow", "GET, HEAD, OPTIONS")
-		respond(w, req, http.StatusMethodNotAllowed, textType, []byte("method not allowed: use GET, HEAD or OPTIONS\n"))
-		return false
-	}
-	if accept := req.Header["Accept"]; len(accept) > 1 || len(accept) == 1 && accept[0] != "*/*" {
-		q.json = prefersJSON(strings.Join(accept, ","))
-	}
-	if req.URL.RawQuery == "" {
-		return true
-	}
-	if err := q.parse(req.URL.RawQuery); err != nil {
-		// 503, not 400: probers are promised one of two codes.
-		respond(w, req, http.StatusServiceUnavailable, textType, []byte("request refused: "+err.Error()+"\n"))
-		return false
-	}
-	return true
-}
-
-// parse ignores parameters that it does not know, such as a cache buster.
-func (q *query) parse(raw string) error {
-	if len(raw) > maxQueryLen {
-		return errors.New("the query is longer than 64 KiB")
-	}
-	values, _ := url.ParseQuery(raw) // it leaves out what is malformed, which can make no probe pass
-	if len(values["exclude"]) > maxExcludes {
-		return errors.New("more than 1000 exclude parameters")
-	}
-	q.history = values.Has("history")
-	q.verbose = values.Has("verbose") || q.history
-	if values.Has("format") {
-		q.json = strings.EqualFold(values.Get("format"), "json")
-	}
-	for _, name := range values["exclude"] {
-		q.exclude = append(q.exclude, strings.TrimSpace(name))
-	}
-	slices.Sort(q.exclude)
-	q.exclude = slices.Compact(q.exclude)
-	return nil
-}
-
-// prefersJSON reports whether Accept names a JSON type, and ranks plain text no
-// higher. Only the first 4 KiB are read.
-func prefersJSON(accept string) bool {
-	var json, text float64
-	for item := range strings.SplitSeq(accept[:min(len(accept), maxAcceptLen)], ",") {
-		mediaType, params, _ := mime.ParseMediaType(item)
-		quality, err := strconv.ParseFloat(params["q"], 64)
-		if err != nil {
-			quality = 1
-		}
-		switch mediaType {
-		case "application/health+json", "application/json":
-			json = max(json, quality)
-		case "text/plain", "text/*":
-			text = max(text, quality)
-		}
-	}
-	return json > 0 && json >= text
 }

@@ -34,12 +34,12 @@ type Heartbeat struct {
 	// of that time counts.
 	maxSilence time.Duration
 	epoch      time.Time
-	last       atomic.Int64 // the last Beat as a time since epoch, or a value below
+	last       atomic.Int64 // It is the time from epoch to the last Beat, or noBeatYet or onStandby.
 	aborted    atomic.Pointer[ending]
 	subscribers
 
 	workMu sync.Mutex
-	work   list.List // of unit, oldest first
+	work   list.List // It holds a workUnit for each that has not ended, oldest first.
 }
 
 // An ending is a call of Abort.
@@ -48,8 +48,8 @@ type ending struct {
 	at  time.Time
 }
 
-// A unit is one of work.
-type unit struct {
+// A workUnit is one call of Track.
+type workUnit struct {
 	name  string
 	began time.Time
 }
@@ -84,7 +84,7 @@ func (h *Heartbeat) Track() (done func()) { return h.TrackNamed("") }
 func (h *Heartbeat) TrackNamed(name string) (done func()) {
 	h.workMu.Lock()
 	defer h.workMu.Unlock()
-	place := h.work.PushBack(unit{name, time.Now()})
+	place := h.work.PushBack(workUnit{name, time.Now()})
 	return func() {
 		h.workMu.Lock()
 		defer h.workMu.Unlock()
@@ -104,7 +104,9 @@ func (h *Heartbeat) Abort(err error) {
 	if err != nil {
 		cause = fmt.Errorf("%w: %w", errAborted, outcome.Of(err).Err)
 	}
-	if h.aborted.CompareAndSwap(nil, &ending{NoGrace(WithReason(cause, errAborted.Error())), time.Now()}) {
+	end := &ending{err: NoGrace(WithReason(cause, errAborted.Error())), at: time.Now()}
+	isFirst := h.aborted.CompareAndSwap(nil, end)
+	if isFirst {
 		h.notify()
 	}
 }
@@ -131,40 +133,43 @@ func (h *Heartbeat) Check(ctx context.Context) (err error) {
 	e := c.entry
 	e.reg.locked(func(counted.Moment) {
 		if e.loops == nil {
-			e.loops = map[*Heartbeat]look{}
+			e.loops = map[*Heartbeat]heartbeatRead{}
 		}
 		got := h.read(e)
-		e.loops[h], err = look{max(e.loops[h].seq, c.seq), got.Outcome == outcome.Fatal}, got.Err
+		e.loops[h] = heartbeatRead{seq: max(e.loops[h].seq, c.seq), sawAbort: got.Outcome == outcome.Fatal}
+		err = got.Err
 	})
 	return err
 }
 
-// A look is the last one that a checker has taken at a heartbeat that it wraps.
-type look struct {
-	seq      uint64 // of the attempt
+// A heartbeatRead records the last time that a checker read a heartbeat that it wraps.
+type heartbeatRead struct {
+	seq      uint64 // This is the number of the attempt.
 	sawAbort bool
 }
 
 // read judges the heartbeat as a check sees it, under the lock of its registry.
 func (h *Heartbeat) read(e *entry) *outcome.Reading {
 	clock := &e.reg.clock
-	return h.judge(clock.Now().Wall, func(t time.Time) time.Duration { return e.life.Since(clock.At(t), clock.Now()) })
+	now := clock.Now()
+	countedSince := func(t time.Time) time.Duration { return e.life.Since(clock.At(t), now) }
+	return h.judge(now.Wall, countedSince)
 }
 
-// judge needs to be told how much time counts, since an instant.
+// judge says whether the loop makes progress. since tells it how much of the time since an instant counts.
 func (h *Heartbeat) judge(now time.Time, since func(time.Time) time.Duration) *outcome.Reading {
 	if aborted := h.aborted.Load(); aborted != nil {
 		return aborted.reading(outcome.Fatal)
 	}
 	var silence, age time.Duration
-	h.last.CompareAndSwap(noBeatYet, int64(now.Sub(h.epoch))) // the first look stands in for one
+	h.last.CompareAndSwap(noBeatYet, int64(now.Sub(h.epoch))) // The first reading stands in for a Beat.
 	if last := h.last.Load(); last != onStandby {
 		silence = since(h.epoch.Add(time.Duration(last)))
 	}
-	var oldest unit
+	var oldest workUnit
 	h.workMu.Lock()
 	if front := h.work.Front(); front != nil {
-		oldest = front.Value.(unit)
+		oldest = front.Value.(workUnit)
 		age = since(oldest.began)
 	}
 	h.workMu.Unlock()
@@ -182,7 +187,8 @@ func (h *Heartbeat) judge(now time.Time, since func(time.Time) time.Duration) *o
 }
 
 func (h *Heartbeat) overdue(reason, what string, age time.Duration) *outcome.Reading {
-	got := outcome.Of(WithReason(fmt.Errorf("%s for %v; the limit is %v", what, age.Round(time.Millisecond), h.maxSilence), reason))
+	err := fmt.Errorf("%s for %v; the limit is %v", what, age.Round(time.Millisecond), h.maxSilence)
+	got := outcome.Of(WithReason(err, reason))
 	return &got
 }
 
@@ -213,9 +219,12 @@ func (e *entry) shortestSilence() time.Duration {
 // is on Liveness, and that Abort is no part of a planned stop.
 func (r *Registry) abortLocked(e *entry) *outcome.Reading {
 	for h := range e.heartbeats {
-		a, drained := h.aborted.Load(), r.phase.drainedAt
-		if a != nil && e.Probes&Liveness != 0 && (drained.IsZero() || a.at.Before(drained)) {
-			return a.reading(outcome.Ended)
+		abort := h.aborted.Load()
+		if abort == nil || e.Probes&Liveness == 0 {
+			continue
+		}
+		if r.phase.drainedAt.IsZero() || abort.at.Before(r.phase.drainedAt) {
+			return abort.reading(outcome.Ended)
 		}
 	}
 	return nil

@@ -37,9 +37,11 @@ type Attempt struct {
 }
 
 const (
-	maxHookWait      = 100 * time.Millisecond
-	hookRoom         = 4096 // attempts that may be in the hook at once,
-	hookRoomPerCheck = 2    // and this many more for each check
+	maxHookWait = 100 * time.Millisecond
+
+	// At most hookRoom attempts may be in the hook at once, and hookRoomPerCheck more for each check.
+	hookRoom         = 4096
+	hookRoomPerCheck = 2
 )
 
 // A tracer runs a registry's hook.
@@ -47,14 +49,14 @@ type tracer struct {
 	hook             Hook
 	log              *logqueue.Queue
 	running          atomic.Int64
-	crashed, crowded atomic.Bool // each is logged once
+	crashed, crowded atomic.Bool // They are set once that trouble has been logged.
 }
 
 // A trace follows one attempt.
 type trace struct {
 	attempt Attempt
-	begun   chan struct{}   // closed when the hook has returned
-	values  context.Context // what it returned, or nil
+	begun   chan struct{}   // It is closed when the hook has returned.
+	values  context.Context // It is what the hook returned, or nil.
 	ended   chan Attempt
 }
 
@@ -98,7 +100,10 @@ func (tr *trace) start(hook Hook) (end func(Attempt)) {
 // end tells the hook how the attempt has ended: with a result, or else nil.
 func (tr *trace) end(got *outcome.Reading, status Status, now time.Time) {
 	a := tr.attempt
-	if a.Ended, a.Status, a.Dropped = now, status, got == nil; got != nil {
+	a.Ended = now
+	a.Status = status
+	a.Dropped = got == nil
+	if got != nil {
 		a.Err = got.Err
 	}
 	tr.ended <- a
@@ -116,9 +121,11 @@ func (c *call) awaitHook() {
 		}
 	case <-time.After(limit):
 	}
-	r, e := c.entry.reg, c.entry
+	r := c.entry.reg
+	e := c.entry
 	r.locked(func(now counted.Moment) {
-		r.stepLocked(e, track.Event{Kind: track.HeldUp, Seq: c.seq, By: min(now.Wall.Sub(start), limit)}, now)
+		delay := min(now.Wall.Sub(start), limit)
+		r.stepLocked(e, track.Event{Kind: track.HeldUp, Seq: c.seq, By: delay}, now)
 		if e.life.Awaits(c.seq) {
 			c.deadline = now.Wall.Add(e.life.TimeLeft(now))
 		}

@@ -14,9 +14,9 @@ import (
 type phase struct {
 	begun, started, maintenance, draining, closed bool
 
-	drainedAt time.Time // of the first call of Drain, if only after Close
+	drainedAt time.Time // Drain was first called then, even if that was after Close.
 	pausedAt  time.Time
-	history   history // of being taken out, and put back
+	history   history // It records when the replica was taken out, and put back.
 	shutdown  shutdown
 }
 
@@ -28,8 +28,8 @@ var errOverdue = errors.New("the shutdown is overdue: the process should have en
 // A shutdown begins with the first call of Drain or Close. It goes by real time: a
 // pause may never be resumed, and a replica that is leaving has no future to protect.
 type shutdown struct {
-	began   time.Duration // as the clock's real time
-	needs   time.Duration // the longest timeout that DrainWithin was given
+	began   time.Duration // This is in the clock's real time.
+	needs   time.Duration // This is the longest timeout that DrainWithin was given.
 	overdue bool
 }
 
@@ -64,7 +64,8 @@ func (p *phase) takeOut(why error, now counted.Moment) {
 		t.From = p.history[len(p.history)-1].To
 	}
 	if why != nil {
-		t.To, t.Reason = Fail, why.Error() // one of our own
+		t.To = Fail
+		t.Reason = why.Error()
 	}
 	p.history.add(t)
 }
@@ -74,7 +75,8 @@ func (p *phase) takeOut(why error, now counted.Moment) {
 func (r *Registry) Start() {
 	first := false
 	r.locked(func(now counted.Moment) {
-		if first = !r.phase.begun && !r.phase.closed; first {
+		first = !r.phase.begun && !r.phase.closed
+		if first {
 			r.phase.begun = true
 			r.beginLocked(r.inOrderLocked(), now)
 		}
@@ -88,7 +90,8 @@ func (r *Registry) Start() {
 // so that if startup ends at once, liveness has nothing to forget.
 func (r *Registry) beginLocked(entries []*entry, now counted.Moment) {
 	for _, e := range entries {
-		if r.logInForce(e); e.Probes&Startup != 0 {
+		r.logInForce(e)
+		if e.Probes&Startup != 0 {
 			r.stepLocked(e, track.Event{Kind: track.Start}, now)
 		}
 	}
@@ -143,7 +146,7 @@ func (r *Registry) Resume() {
 		r.log.Add(slog.LevelInfo, "health checks resumed", nil, "paused_for", now.Wall.Sub(r.phase.pausedAt))
 		for _, e := range r.inOrderLocked() {
 			if e.life.State.InWindow() {
-				r.watch.note(e) // its window ends later
+				r.watch.note(e) // Its window now ends later.
 			}
 			r.stepLocked(e, track.Event{Kind: track.Resume}, r.clock.Now())
 		}
@@ -155,9 +158,12 @@ func (r *Registry) setMaintenanceLocked(on bool, variable string, now counted.Mo
 	if on == r.phase.maintenance {
 		return
 	}
-	msg, why := "health maintenance is over", error(nil)
-	if r.phase.maintenance = on; on {
-		msg, why = "health maintenance: readiness is off for now", ErrMaintenance
+	msg := "health maintenance is over"
+	why := error(nil)
+	r.phase.maintenance = on
+	if on {
+		msg = "health maintenance: readiness is off for now"
+		why = ErrMaintenance
 	}
 	if !r.phase.draining {
 		r.phase.takeOut(why, now)

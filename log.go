@@ -12,7 +12,8 @@ import (
 
 // This file tells package journal, which decides what is logged, of the checks.
 
-const logRoomPerCheck = 4 // lets the backlog hold a change of all checks at once
+// logRoomPerCheck lets the log's backlog hold a change of all checks at once.
+const logRoomPerCheck = 4
 
 // A pendingNote waits for the verdict that its step leads to.
 type pendingNote struct {
@@ -23,14 +24,24 @@ type pendingNote struct {
 // noteLocked describes an entry after a step. got and added are the reading that
 // the step brought and the transition that it made, or nil.
 func (r *Registry) noteLocked(e *entry, changed bool, got *outcome.Reading, added *Transition, now counted.Moment) {
-	state, onLiveness := e.life.State, e.Probes&Liveness != 0
+	state := e.life.State
+	onLiveness := e.Probes&Liveness != 0
 	n := &journal.Note{
-		At: now.Wall, Changed: changed, State: state, Err: e.life.Err, Liveness: onLiveness,
-		Check: e.Name, Status: statusOf[state].String(), Mode: e.mode().String(), Flag: e.holdingFlag(),
+		At:       now.Wall,
+		Changed:  changed,
+		State:    state,
+		Err:      e.life.Err,
+		Liveness: onLiveness,
+		Check:    e.Name,
+		Status:   statusOf[state].String(),
+		Mode:     e.mode().String(),
+		Flag:     e.holdingFlag(),
 	}
 	// Waiting for a dependency at boot is normal; losing it is not.
-	lost := e.life.Earned && e.Probes != Liveness
-	n.Grave = e.mode() == Enforce && (lost || state == track.Dead || onLiveness && r.phase.judgesLiveness())
+	lost := e.life.HasPassed && e.Probes != Liveness
+	restarts := onLiveness && r.phase.judgesLiveness()
+	costly := lost || restarts || state == track.Dead
+	n.Grave = e.mode() == Enforce && costly
 	if state.InWindow() {
 		n.GraceLeft = max(e.life.GraceLeft(now), 0)
 	}
@@ -43,8 +54,9 @@ func (r *Registry) noteLocked(e *entry, changed bool, got *outcome.Reading, adde
 
 	page := e.page
 	if page == nil {
-		if page = (&journal.Page{Log: &r.log}); n.Err != nil || n.Crash != nil {
-			e.page = page // most checks never need to remember anything
+		page = &journal.Page{Log: &r.log}
+		if n.Err != nil || n.Crash != nil {
+			e.page = page // Most checks never fail, and so never keep a page.
 		}
 	}
 	r.unlogged = append(r.unlogged, pendingNote{page, n})
@@ -53,7 +65,8 @@ func (r *Registry) noteLocked(e *entry, changed bool, got *outcome.Reading, adde
 // writeLogLocked hands the notes over, once the verdict has been published.
 func (r *Registry) writeLogLocked() {
 	for _, p := range r.unlogged {
-		p.note.Ready, p.note.Live = r.verdict().passes(Readiness), r.verdict().passes(Liveness)
+		p.note.Ready = r.verdict().passes(Readiness)
+		p.note.Live = r.verdict().passes(Liveness)
 		p.page.Note(p.note)
 	}
 	r.unlogged = nil
@@ -75,15 +88,17 @@ func (r *Registry) shorten(t *Transition, err error, start string) {
 
 // hints are said once, about mistakes that would otherwise get no word.
 type hints struct {
-	start, wait bool
-	wasReady    bool // for a WaitReady
+	start    bool // The hint about a probe before Start has been given.
+	wait     bool // The heartbeats have been looked at for the hint about WaitReady.
+	wasReady bool // A call of WaitReady has found the registry ready.
 }
 
 func (r *Registry) hintAtStart() {
 	r.locked(func(counted.Moment) {
 		if !r.hints.start && !r.phase.begun && !r.phase.closed {
 			r.hints.start = true
-			r.log.Add(slog.LevelWarn, "health probe before Start: the service is unready, and no check runs, until Registry.Start is called", nil)
+			r.log.Add(slog.LevelWarn, "health probe before Start: the service is unready, "+
+				"and no check runs, until Registry.Start is called", nil)
 		}
 	})
 }
@@ -98,7 +113,9 @@ func (r *Registry) noteWaitLocked(ready bool) {
 	for _, e := range r.checks {
 		for h := range e.heartbeats {
 			if e.Probes&Liveness != 0 && h.last.Load() != onStandby {
-				r.log.Add(slog.LevelWarn, "health: if the loop that waits in WaitReady beats this heartbeat, an outage will restart the process: call Standby first, or use service.Loop", nil, "check", e.Name)
+				r.log.Add(slog.LevelWarn, "health: if the loop that waits in WaitReady beats this heartbeat, "+
+					"an outage will restart the process: call Standby first, or use service.Loop", nil,
+					"check", e.Name)
 			}
 		}
 	}

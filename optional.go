@@ -24,7 +24,8 @@ func (o *optional) Check(ctx context.Context) error {
 	_, check := FromContext(ctx)
 	ctx, cancel := budget.Early(ctx)
 	defer cancel()
-	got := outcome.Of(o.calls.Do(ctx, max(check.MaxCalls, 1), func(ctx context.Context) error { return o.inner.Check(ctx) }))
+	err := o.calls.Do(ctx, max(check.MaxCalls, 1), func(ctx context.Context) error { return o.inner.Check(ctx) })
+	got := outcome.Of(err)
 	if got.Outcome.Works() && !errors.Is(got.Err, ErrTimeout) {
 		return got.Err
 	}

@@ -1,7 +1,6 @@
 package health
 
 import (
-	"context"
 	"maps"
 	"sync/atomic"
 	"time"
@@ -21,8 +20,8 @@ import (
 type schedule struct {
 	queue wakeup.Queue[*entry]
 	timer *time.Timer
-	alarm time.Duration // the real time at which the timer fires; past if it is not set
-	free  atomic.Int32  // workers that are not inside a checker
+	alarm time.Duration // The timer fires at this real time, which is past if it is not set.
+	free  atomic.Int32  // This many workers are not inside a checker.
 }
 
 // armLocked makes sure that the earliest entry will be woken, and the clock read.
@@ -32,22 +31,38 @@ func (r *Registry) armLocked(now counted.Moment) {
 	if !r.phase.closed {
 		first = min(first, r.phase.overdueAt())
 	}
-	switch next, set := min(first, r.clock.Pulse()), s.alarm > now.Real; {
+	next := min(first, r.clock.Pulse())
+	timerIsSet := s.alarm > now.Real
+	switch {
 	case next == wakeup.Never:
-		if set {
+		if timerIsSet {
 			s.alarm = 0
 			s.timer.Stop()
 		}
-	case s.free.Load() > 0: // that worker will see to it
+	case s.free.Load() > 0:
+	// A free worker will take the lock again, and so come back here.
 	case next <= now.Real:
 		s.free.Add(1)
 		go r.work(nil, outcome.Reading{})
 	case s.timer == nil:
-		s.alarm, s.timer = next, time.AfterFunc(next-now.Real-time.Since(now.Wall), func() { s.free.Add(1); r.work(nil, outcome.Reading{}) })
-	case !set || next < s.alarm:
 		s.alarm = next
-		s.timer.Reset(next - now.Real - time.Since(now.Wall))
+		s.timer = time.AfterFunc(timeUntil(next, now), r.onAlarm)
+	case !timerIsSet || next < s.alarm:
+		s.alarm = next
+		s.timer.Reset(timeUntil(next, now))
 	}
+}
+
+// timeUntil returns the wait for an instant of real time, less what has passed since now was read.
+func timeUntil(instant time.Duration, now counted.Moment) time.Duration {
+	return instant - now.Real - time.Since(now.Wall)
+}
+
+// onAlarm makes a worker of the timer's goroutine.
+func (r *Registry) onAlarm() {
+	r.schedule.free.Add(1)
+	r.work(nil, outcome.Reading{})
+
 }
 
 // work runs on a worker, which is counted as free already. It begins by handing
@@ -58,7 +73,8 @@ func (r *Registry) work(c *call, got outcome.Reading) {
 			if c != nil {
 				r.finishLocked(c, &got, now)
 			}
-			if c, busy = r.nextCallLocked(now); c != nil || !busy {
+			c, busy = r.nextCallLocked(now)
+			if c != nil || !busy {
 				r.schedule.free.Add(-1)
 			}
 		})
@@ -89,57 +105,13 @@ func (r *Registry) finishLocked(c *call, got *outcome.Reading, now counted.Momen
 	e := c.entry
 	if e.life.Awaits(c.seq) {
 		// Forget the heartbeats that the checker has done without, or whose end it takes no harm from.
-		maps.DeleteFunc(e.loops, func(_ *Heartbeat, l look) bool { return l.seq < c.seq || l.sawAbort && !got.Outcome.Fails() })
+		maps.DeleteFunc(e.loops, func(_ *Heartbeat, read heartbeatRead) bool {
+			abortIsHarmless := read.sawAbort && !got.Outcome.Fails()
+			return read.seq < c.seq || abortIsHarmless
+		})
 	}
 	if got.Outcome.Fails() && r.abortLocked(e) != nil {
 		got.Outcome = outcome.Ended
 	}
 	r.stepLocked(e, track.Event{Kind: track.Returned, Seq: c.seq, Reading: got}, now)
-}
-
-// Refresh gives every running check a fresh attempt, after the one under way if
-// there is one, and returns when the verdicts show the results. A failing check
-// is no error: it returns only [ErrNotStarted], [ErrClosed] or the context's
-// error. In a pause no check is running, so it returns nil at once.
-func (r *Registry) Refresh(ctx context.Context) error { return r.refresh(ctx, r.inOrderLocked) }
-
-// Recheck is [Registry.Refresh] for the named checks alone. It skips a name that it does not know.
-func (r *Registry) Recheck(ctx context.Context, names ...string) error {
-	return r.refresh(ctx, func() (entries []*entry) {
-		for _, name := range names {
-			if e := r.checks[name]; e != nil {
-				entries = append(entries, e)
-			}
-		}
-		return entries
-	})
-}
-
-func (r *Registry) refresh(ctx context.Context, whichLocked func() []*entry) error {
-	err := ctx.Err()
-	var entries []*entry
-	var seqs []uint64 // the attempts whose results are too old
-	r.locked(func(now counted.Moment) {
-		if !r.phase.begun {
-			err = ErrNotStarted
-		} else if err == nil && !now.Paused {
-			entries = whichLocked()
-		}
-		for _, e := range entries {
-			seqs = append(seqs, e.life.Seq)
-			r.stepLocked(e, track.Event{Kind: track.Hurry}, now)
-		}
-	})
-	if err == nil {
-		err = r.await(ctx, &r.progress, func(now counted.Moment) bool {
-			for len(entries) > 0 && (entries[0].life.Judged > seqs[0] || !entries[0].life.Running(now)) {
-				entries, seqs = entries[1:], seqs[1:]
-			}
-			return len(entries) == 0
-		})
-	}
-	if r.IsClosed() {
-		return ErrClosed
-	}
-	return err
 }

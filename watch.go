@@ -2,7 +2,6 @@ package health
 
 import (
 	"context"
-	"fmt"
 	"weak"
 
 	"github.com/health/health/internal/counted"
@@ -46,77 +45,12 @@ func (r *Registry) Watch(ctx context.Context) <-chan Event {
 			e.result(&all.Changed[i], now)
 		}
 		w.send(all, r.verdict(), r.registered)
-		if r.watch.watchers[w] = struct{}{}; r.phase.closed {
+		r.watch.watchers[w] = struct{}{}
+		if r.phase.closed {
 			r.watch.end(w)
 		}
 	})
 	return w.events
-}
-
-// Changed returns a channel that is closed at the next change of a verdict, of a
-// group's, or of the life cycle. Take it before you look at them. Unlike a Watch,
-// it costs the same however many checks there are.
-func (r *Registry) Changed() (changed <-chan struct{}) {
-	r.locked(func(counted.Moment) { changed = r.moved.next() })
-	return changed
-}
-
-// WaitReady returns nil once the registry is ready. It gives up when ctx ends,
-// and on Drain and Close; its error then wraps what [Registry.Err] returns, and
-// the context's error if there is one.
-func (r *Registry) WaitReady(ctx context.Context) error {
-	ready := false
-	gaveUp := r.await(ctx, &r.moved, func(counted.Moment) bool {
-		ready = r.IsReady()
-		r.noteWaitLocked(ready)
-		return ready || r.IsDraining()
-	})
-	switch err := r.Err(Readiness); {
-	case ready || err == nil:
-		return nil
-	case gaveUp != nil:
-		return fmt.Errorf("not ready (%w): %w", gaveUp, err)
-	default:
-		return fmt.Errorf("not ready: %w", err)
-	}
-}
-
-// A signal wakes those who wait for some kind of change. The registry's lock guards it.
-type signal struct{ waiting chan struct{} }
-
-func (s *signal) next() <-chan struct{} {
-	if s.waiting == nil {
-		s.waiting = make(chan struct{})
-	}
-	return s.waiting
-}
-
-func (s *signal) broadcast() {
-	if s.waiting != nil {
-		close(s.waiting)
-		s.waiting = nil
-	}
-}
-
-// await returns once doneLocked says so, which it is asked again after each signal;
-// or else with the context's error.
-func (r *Registry) await(ctx context.Context, s *signal, doneLocked func(counted.Moment) bool) error {
-	for {
-		var changed <-chan struct{}
-		r.locked(func(now counted.Moment) {
-			if !doneLocked(now) {
-				changed = s.next()
-			}
-		})
-		if changed == nil {
-			return nil
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
 }
 
 // A watcher needs no goroutine. Its channel buffers one event; to add to an
@@ -145,7 +79,8 @@ func (w *watcher) takeBack() (unread Event, ix *index) {
 	case unread = <-w.events:
 		ix = w.index.Value()
 	default:
-		w.received, w.replaced = w.sent, map[string]bool{}
+		w.received = w.sent
+		w.replaced = map[string]bool{}
 	}
 	if ix == nil {
 		ix = &index{map[string]int{}, map[string]int{}}
@@ -169,14 +104,19 @@ func (w *watcher) merge(ev *Event, ix *index, e *entry, res *Result) {
 		return
 	}
 	unlist(&ev.Changed, ix.changed, e.Name, func(res *Result) string { return res.Name })
-	known := unlist(&ev.Removed, ix.removed, e.Name, func(name *string) string { return *name }) || e.serial <= w.received || w.replaced[e.Name]
-	if delete(w.replaced, e.Name); res == nil && known {
-		ix.removed[e.Name], ev.Removed = len(ev.Removed), append(ev.Removed, e.Name)
-	} else if res != nil {
-		ix.changed[e.Name], ev.Changed = len(ev.Changed), append(ev.Changed, *res)
-		if known && e.serial > w.received {
+	wasRemoved := unlist(&ev.Removed, ix.removed, e.Name, func(name *string) string { return *name })
+	readerKnowsName := wasRemoved || e.serial <= w.received || w.replaced[e.Name]
+	delete(w.replaced, e.Name)
+	switch {
+	case res != nil:
+		ix.changed[e.Name] = len(ev.Changed)
+		ev.Changed = append(ev.Changed, *res)
+		if readerKnowsName && e.serial > w.received {
 			w.replaced[e.Name] = true
 		}
+	case readerKnowsName:
+		ix.removed[e.Name] = len(ev.Removed)
+		ev.Removed = append(ev.Removed, e.Name)
 	}
 }
 
@@ -185,7 +125,8 @@ func (w *watcher) merge(ev *Event, ix *index, e *entry, res *Result) {
 func unlist[T any](list *[]T, places map[string]int, name string, nameOf func(*T) string) bool {
 	hole, ok := places[name]
 	if ok {
-		items, last := *list, len(*list)-1
+		items := *list
+		last := len(*list) - 1
 		items[hole] = items[last]
 		places[nameOf(&items[hole])] = hole
 		delete(places, name)
@@ -194,27 +135,30 @@ func unlist[T any](list *[]T, places map[string]int, name string, nameOf func(*T
 	return ok
 }
 
-// send needs an empty channel.
+// send adds the verdicts to an event and sends it. The channel must be empty.
 func (w *watcher) send(ev Event, v verdict, serial uint64) {
-	ev.Ready, ev.Live, ev.Started, w.sent = v.passes(Readiness), v.passes(Liveness), v.passes(Startup), serial
+	ev.Ready = v.passes(Readiness)
+	ev.Live = v.passes(Liveness)
+	ev.Started = v.passes(Startup)
+	w.sent = serial
 	w.events <- ev
 }
 
-// An audience is a registry's watchers, and what they have yet to be told.
-type audience struct {
+// A watchList is a registry's watchers, and what they have yet to be told.
+type watchList struct {
 	watchers map[*watcher]struct{}
-	news     []*entry // added, changed or removed since the lock was taken
+	news     []*entry // These were added, changed or removed since the lock was taken.
 }
 
-func (a *audience) note(e *entry) {
-	if len(a.watchers) > 0 {
-		a.news = append(a.news, e)
+func (l *watchList) note(e *entry) {
+	if len(l.watchers) > 0 {
+		l.news = append(l.news, e)
 	}
 }
 
-func (a *audience) end(w *watcher) {
-	if _, ok := a.watchers[w]; ok {
-		delete(a.watchers, w)
+func (l *watchList) end(w *watcher) {
+	if _, ok := l.watchers[w]; ok {
+		delete(l.watchers, w)
 		close(w.events)
 		w.stop()
 	}
@@ -237,7 +181,8 @@ func (r *Registry) feedWatchersLocked(moved bool, now counted.Moment) {
 		for i, e := range r.watch.news {
 			w.merge(&ev, ix, e, results[i])
 		}
-		if w.send(ev, r.verdict(), r.registered); r.phase.closed {
+		w.send(ev, r.verdict(), r.registered)
+		if r.phase.closed {
 			r.watch.end(w)
 		}
 	}

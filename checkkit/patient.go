@@ -14,8 +14,11 @@ import (
 )
 
 const (
-	callsPerWait = 6  // are begun within maxWait, while none answers
-	maxPatient   = 32 // calls, with those that ignore their context
+	// callsPerWait is how many calls are begun within maxWait, while none answers.
+	callsPerWait = 6
+
+	// maxRunningCalls bounds the calls that have not returned, with those that ignore their context.
+	maxRunningCalls = 32
 )
 
 // ErrNoAnswer is returned by a call that could not tell.
@@ -25,22 +28,24 @@ var ErrNoAnswer = errors.New("no answer")
 // the pool is busy, so a call outlives its attempt, and keeps its place in the queue. It is
 // safe for concurrent use, and the zero value works.
 type Patient struct {
-	holding atomic.Int32 // calls in Hold that have not given up
+	holding atomic.Int32 // This many calls are in Hold, and have not given up.
 
 	mu       sync.Mutex
 	running  int
-	calls    int       // so far; a call's number is its place among them
-	pending  time.Time // when the newest began; zero once it has returned
-	silence  time.Time // when the first call since the last answer began
-	answerer int       // the call that gave last; zero if none has
+	calls    int       // This many calls have begun. A call's number is its place among them.
+	pending  time.Time // The newest call began then. It is zero once that call has returned.
+	silence  time.Time // The first call since the last answer began then.
+	answerer int       // This is the number of the call that gave the last answer, or zero if none has.
 	last     outcome.Reading
-	answered chan struct{} // closed at the next answer
+	answered chan struct{} // It is closed at the next answer.
 }
 
 // Ask returns the next answer that f gives, to this call or an earlier one. Without one it
 // returns what was known: a failure stands, and a pass becomes a warning, until nothing has
 // answered for maxWait. what names the silent party. f's context ends after maxWait.
-func (p *Patient) Ask(ctx context.Context, maxWait time.Duration, what func() string, f func(context.Context) error) error {
+func (p *Patient) Ask(
+	ctx context.Context, maxWait time.Duration, what func() string, f func(context.Context) error,
+) error {
 	if err := budget.Ended(ctx); err != nil {
 		return err
 	}
@@ -54,18 +59,23 @@ func (p *Patient) Ask(ctx context.Context, maxWait time.Duration, what func() st
 		}
 	}
 	p.mu.Lock()
-	silence, last, ever, full := p.silence, p.last, p.answerer > 0, p.running >= maxPatient
+	silence := p.silence
+	last := p.last
+	everAnswered := p.answerer > 0
+	full := p.running >= maxRunningCalls
 	p.mu.Unlock()
 
 	silent := time.Since(silence)
-	if silence.IsZero() || ever && !last.Outcome.Works() && silent < maxWait {
+	stillPatient := everAnswered && silent < maxWait
+	failureStands := stillPatient && !last.Outcome.Works()
+	if silence.IsZero() || failureStands {
 		return last.Err
 	}
 	err := fmt.Errorf("%s has not answered for %v: %w", what(), silent.Round(time.Second), budget.ErrLate)
 	if full {
-		err = fmt.Errorf("%w; %d calls are stuck in the client, which needs a read timeout", err, maxPatient)
+		err = fmt.Errorf("%w; %d calls are stuck in the client, which needs a read timeout", err, maxRunningCalls)
 	}
-	if ever && silent < maxWait {
+	if stillPatient {
 		return outcome.As(outcome.WithReason(err, "busy or silent"), outcome.Degraded)
 	}
 	return err
@@ -106,8 +116,11 @@ func (p *Patient) call(ctx context.Context, maxWait time.Duration, f func(contex
 	if p.silence.IsZero() {
 		p.silence = now
 	}
-	if p.running < maxPatient && (p.pending.IsZero() || now.Sub(p.pending) >= maxWait/callsPerWait) {
-		p.running, p.calls, p.pending = p.running+1, p.calls+1, now
+	isDue := p.pending.IsZero() || now.Sub(p.pending) >= maxWait/callsPerWait
+	if isDue && p.running < maxRunningCalls {
+		p.running++
+		p.calls++
+		p.pending = now
 		number := p.calls
 		ctx, cancel := budget.Outlive(ctx, max(maxWait, budget.Left(ctx)))
 		go usercode.Run(func() error { return f(ctx) }, func(err error) {
@@ -123,12 +136,17 @@ func (p *Patient) call(ctx context.Context, maxWait time.Duration, f func(contex
 func (p *Patient) returned(number int, got outcome.Reading, told bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.running--; number == p.calls {
+	p.running--
+	if number == p.calls {
 		p.pending = time.Time{}
 	}
 	// An old call's error may be that of a connection which is long dead. Its pass shows that the pool serves.
-	if told && (number > p.answerer || got.Outcome.Works() && p.last.Outcome.Works()) {
-		p.answerer, p.last, p.silence = max(number, p.answerer), got, time.Time{}
+	confirmsPass := got.Outcome.Works() && p.last.Outcome.Works()
+	counts := number > p.answerer || confirmsPass
+	if told && counts {
+		p.answerer = max(number, p.answerer)
+		p.last = got
+		p.silence = time.Time{}
 		close(p.answered)
 		p.answered = make(chan struct{})
 	}

@@ -33,11 +33,15 @@ func HideConnectionString(err error) error {
 	var bad *url.Error
 	text := forms.ReplaceAllLiteralString(fmt.Sprint(err), "[withheld]")
 	// A parser's causes quote pieces of its input.
-	if errors.As(err, &bad) && bad.Op == "parse" || fmt.Sprintf("%T", err) == "*pgconn.ParseConfigError" {
+	isURLParser := errors.As(err, &bad) && bad.Op == "parse"
+	if isURLParser || fmt.Sprintf("%T", err) == "*pgconn.ParseConfigError" {
 		text = "the client cannot use the connection string"
-		if file := (*fs.PathError)(nil); errors.As(err, &file) {
+		var file *fs.PathError
+		if errors.As(err, &file) {
 			text += ": " + file.Error()
 		}
 	}
-	return &reworded{strings.Join(strings.Fields(strings.TrimPrefix(text, "failed to connect to [withheld]:")), " "), err}
+	text = strings.TrimPrefix(text, "failed to connect to [withheld]:")
+	text = strings.Join(strings.Fields(text), " ")
+	return &reworded{text: text, cause: err}
 }

@@ -39,22 +39,27 @@ func Dial(ctx context.Context, dial Func, network, address string) (net.Conn, er
 	results := make(chan result)
 	try := func(callCtx context.Context, to string) {
 		var conn net.Conn
-		go usercode.Run(func() (err error) { conn, err = dial(callCtx, network, to); return err }, func(err error) {
+		connect := func() (err error) {
+			conn, err = dial(callCtx, network, to)
+			return err
+		}
+		go usercode.Run(connect, func(err error) {
 			select {
 			case results <- result{conn, err, to == address}:
 			case <-ctx.Done():
 				if err == nil {
-					_ = conn.Close() // it has lost
+					_ = conn.Close() // Another connection has won.
 				}
 			}
 		})
 	}
 	found := make(chan []net.IPAddr, 1)
-	var ours atomic.Bool // and not a proxy's name
+	var ours atomic.Bool // The name that is being looked up is the host's, and not a proxy's.
 	try(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		DNSStart: func(info httptrace.DNSStartInfo) { ours.Store(info.Host == host) },
 		DNSDone: func(info httptrace.DNSDoneInfo) {
-			if ours.Swap(false) && len(info.Addrs) > 1 && len(found) == 0 {
+			wasOurs := ours.Swap(false)
+			if wasOurs && len(info.Addrs) > 1 && len(found) == 0 {
 				found <- info.Addrs[1:min(len(info.Addrs), maxOthers+1)]
 			}
 		},

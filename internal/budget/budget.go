@@ -97,5 +97,8 @@ func Outlive(attempt context.Context, d time.Duration) (context.Context, context
 		return ctx, cancel
 	}
 	stop := context.AfterFunc(registry.Lifetime(), cancel)
-	return ctx, func() { stop(); cancel() }
+	return ctx, func() {
+		stop()
+		cancel()
+	}
 }

@@ -22,10 +22,13 @@ import (
 )
 
 const (
-	pulsesPerLimit = 20 // at least
+	// pulsesPerLimit is how often, at least, the clock is read while a limit runs out.
+	pulsesPerLimit = 20
 	minPulse       = 10 * time.Millisecond
-	minFreeze      = 50 * time.Millisecond // less is ordinary scheduling
-	maxMarks       = 512
+
+	// minFreeze is the shortest gap. A reading that is less late is due to ordinary scheduling.
+	minFreeze = 50 * time.Millisecond
+	maxMarks  = 512
 )
 
 // A Moment is a reading of a [Clock].
@@ -37,11 +40,14 @@ type Moment struct {
 
 // A Clock relates real time to counted time.
 type Clock struct {
-	epoch  time.Time
-	now    Moment // the last reading
-	marks  []mark // oldest first; from the last one on, all time counts
+	epoch time.Time
+	now   Moment // This is the last reading.
+	marks []mark // The oldest is first. From the last one on, all time counts.
+
+	// The pulse needs only the rough size of the shortest limit. So limits[i] counts the limits that
+	// have i binary digits, and bit i of scales is set while that count is not zero.
 	limits [64]int32
-	scales uint64 // bit i is set while limits[i], those of i binary digits, is not zero
+	scales uint64
 }
 
 // A mark is the end of a gap.
@@ -54,12 +60,15 @@ func New(epoch time.Time) Clock { return Clock{epoch: epoch, marks: []mark{{}}} 
 // read it at the latest. It returns the length of the gap that this has shown.
 func (c *Clock) Read(wall time.Time, due time.Duration) (frozen time.Duration) {
 	last := c.now
-	c.now.Wall, c.now.Real = wall, wall.Sub(c.epoch)
+	c.now.Wall = wall
+	c.now.Real = wall.Sub(c.epoch)
 	if last.Paused {
 		return 0
 	}
 	c.now.Counted += c.now.Real - last.Real
-	if frozen = c.now.Real - max(min(due, c.pulseAfter(last.Real)), last.Real); frozen < minFreeze {
+	expected := max(min(due, c.pulseAfter(last.Real)), last.Real)
+	frozen = c.now.Real - expected
+	if frozen < minFreeze {
 		return 0
 	}
 	c.now.Counted -= frozen
@@ -81,14 +90,18 @@ func (c *Clock) SetPaused(paused bool) {
 // mark notes that a gap ends now. To stay bounded, it then forgets the mark that
 // matters least for its age.
 func (c *Clock) mark() {
-	if c.marks = append(c.marks, mark{c.now.Real, c.now.Counted}); len(c.marks) <= maxMarks {
+	c.marks = append(c.marks, mark{c.now.Real, c.now.Counted})
+	if len(c.marks) <= maxMarks {
 		return
 	}
-	least, harm := 1, math.Inf(1)
+	least := 1
+	harm := math.Inf(1)
 	for i := 1; i < len(c.marks)-1; i++ {
-		before, after := c.marks[i-1].counted, c.marks[i+1].counted
+		before := c.marks[i-1].counted
+		after := c.marks[i+1].counted
 		if h := float64(after-before) / float64(c.now.Counted-before+1); h < harm {
-			least, harm = i, h
+			least = i
+			harm = h
 		}
 	}
 	c.marks = slices.Delete(c.marks, least, least+1)
@@ -99,7 +112,8 @@ func (c *Clock) mark() {
 func (c *Clock) At(wall time.Time) time.Duration {
 	t := wall.Sub(c.epoch)
 	next := sort.Search(len(c.marks), func(i int) bool { return c.marks[i].real > t })
-	from, until := c.marks[max(next-1, 0)], c.now.Counted
+	from := c.marks[max(next-1, 0)]
+	until := c.now.Counted
 	if next < len(c.marks) {
 		until = c.marks[next].counted
 	}
@@ -109,8 +123,10 @@ func (c *Clock) At(wall time.Time) time.Duration {
 // Replace says that a limit is no longer running out, and that another is. Zero
 // and [wakeup.Never] are none.
 func (c *Clock) Replace(old, limit time.Duration) {
-	from, to := bits.Len64(uint64(old)), bits.Len64(uint64(limit))
-	if c.limits[from]--; c.limits[from] == 0 {
+	from := bits.Len64(uint64(old))
+	to := bits.Len64(uint64(limit))
+	c.limits[from]--
+	if c.limits[from] == 0 {
 		c.scales &^= 1 << from
 	}
 	c.limits[to]++
@@ -122,7 +138,7 @@ func (c *Clock) Replace(old, limit time.Duration) {
 func (c *Clock) Pulse() time.Duration { return c.pulseAfter(c.now.Real) }
 
 func (c *Clock) pulseAfter(t time.Duration) time.Duration {
-	scale := bits.TrailingZeros64(c.scales &^ 1) // that of zero is no limit's
+	scale := bits.TrailingZeros64(c.scales &^ 1) // Bit 0 counts zeros, which are no limits.
 	if scale >= bits.Len64(uint64(wakeup.Never)) {
 		return wakeup.Never
 	}

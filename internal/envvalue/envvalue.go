@@ -95,7 +95,8 @@ func goSyntax(s string) (out string) {
 		}
 		out += number + goUnit(word)
 		rest := strings.TrimLeftFunc(strings.TrimPrefix(s, ","), isBlank)
-		if rest = strings.TrimLeftFunc(strings.TrimPrefix(rest, "and"), isBlank); rest != "" {
+		rest = strings.TrimLeftFunc(strings.TrimPrefix(rest, "and"), isBlank)
+		if rest != "" {
 			s = rest
 		}
 	}

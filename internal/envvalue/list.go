@@ -17,15 +17,18 @@ func Paths(s string) []string {
 	return list(s, regexp.MustCompile(`[,;\n`+string(filepath.ListSeparator)+`]`))
 }
 
-// list also takes the forms of JSON and YAML, and leaves out comments.
+func isBlankOrQuote(r rune) bool { return isBlank(r) || strings.ContainsRune(`"'“”‘’`, r) }
+
+// list splits s at each separator. It also takes the forms of JSON and YAML, and leaves out comments.
 func list(s string, separator *regexp.Regexp) (items []string) {
 	s = Trim(regexp.MustCompile(`(?m)(^|\s)#.*$`).ReplaceAllString(s, ""))
 	if strings.HasPrefix(s, "[") && strings.HasSuffix(s, "]") {
 		s = s[1 : len(s)-1]
 	}
 	for _, item := range separator.Split(s, -1) {
-		item = strings.TrimFunc(item, func(r rune) bool { return isBlank(r) || strings.ContainsRune(`"'“”‘’`, r) })
-		if item = strings.TrimPrefix(item, "- "); item != "" && item != "-" {
+		item = strings.TrimFunc(item, isBlankOrQuote)
+		item = strings.TrimPrefix(item, "- ")
+		if item != "" && item != "-" {
 			items = append(items, item)
 		}
 	}

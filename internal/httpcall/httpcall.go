@@ -69,7 +69,10 @@ func reachAnyAddress(t *http.Transport) {
 	}
 	if dial == nil {
 		// Without a dialer or TLS settings, a transport speaks HTTP/2 unasked.
-		dial, t.ForceAttemptHTTP2 = new(net.Dialer).DialContext, t.ForceAttemptHTTP2 || t.TLSClientConfig == nil && t.DialTLSContext == nil
+		if t.TLSClientConfig == nil && t.DialTLSContext == nil {
+			t.ForceAttemptHTTP2 = true
+		}
+		dial = new(net.Dialer).DialContext
 	}
 	t.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 		return anyaddr.Dial(ctx, dial, network, address)
@@ -78,7 +81,7 @@ func reachAnyAddress(t *http.Transport) {
 
 // Get returns the status and at most limit bytes of the body. The status is
 // zero if no response came. Its errors are those of [Client.Open].
-func (c *Client) Get(ctx context.Context, target string, header http.Header, limit int64) (status int, _ []byte, _ error) {
+func (c *Client) Get(ctx context.Context, target string, header http.Header, limit int64) (int, []byte, error) {
 	resp, err := c.Open(ctx, target, header)
 	if err != nil {
 		return 0, nil, err
@@ -106,12 +109,13 @@ func (c *Client) Open(ctx context.Context, target string, header http.Header) (*
 	ctx, cancel := context.WithCancel(ctx)
 	resp, err := c.http.Do(req.WithContext(ctx))
 	if err != nil {
-		if cancel(); c.own != nil {
-			c.own.CloseIdleConnections() // ends the dial, which outlives its request
+		cancel()
+		if c.own != nil {
+			c.own.CloseIdleConnections() // This ends the dial, which outlives its request.
 		}
 		return nil, scrub(err, req)
 	}
-	resp.Body = &body{resp.Body, req, cancel, c.own == nil}
+	resp.Body = &body{ReadCloser: resp.Body, req: req, cancel: cancel, borrowed: c.own == nil}
 	return resp, nil
 }
 
@@ -121,7 +125,7 @@ type body struct {
 	io.ReadCloser
 	req      *http.Request
 	cancel   context.CancelFunc
-	borrowed bool // its connection is the application's
+	borrowed bool // Its connection is the application's.
 }
 
 func (b *body) Read(p []byte) (int, error) {
@@ -136,7 +140,8 @@ func (b *body) Read(p []byte) (int, error) {
 func (b *body) Close() error {
 	defer b.cancel()
 	if b.borrowed {
-		defer time.AfterFunc(100*time.Millisecond, b.cancel).Stop()
+		giveUp := time.AfterFunc(100*time.Millisecond, b.cancel)
+		defer giveUp.Stop()
 		_, _ = io.CopyN(io.Discard, b.ReadCloser, 4*maxUnasked)
 	}
 	return b.ReadCloser.Close()

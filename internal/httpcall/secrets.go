@@ -16,7 +16,7 @@ import (
 // Parse parses an http or https URL. Its error repeats nothing of it.
 func Parse(target string) (*url.URL, error) {
 	u, err := url.Parse(target)
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
+	if err != nil || !isHTTP(u) || u.Hostname() == "" {
 		return nil, errors.New("the URL is not of the form http[s]://host[:port]/path")
 	}
 	if u.Port() != "" && !validate.Port(u.Port()) {
@@ -24,6 +24,8 @@ func Parse(target string) (*url.URL, error) {
 	}
 	return u, nil
 }
+
+func isHTTP(u *url.URL) bool { return u.Scheme == "http" || u.Scheme == "https" }
 
 // Redact returns a URL's scheme and host, and its path if that is made of plain words.
 func Redact(target string) string {
@@ -38,10 +40,15 @@ func Redact(target string) string {
 	return safetext.Line(u.Scheme+"://"+u.Host+path, 256)
 }
 
+// plainSegments are the well-known parts of a path, which can be no secret.
+var plainSegments = []string{
+	"-", "_cluster", "actuator", "api", "health", "healthcheck", "healthy", "healthz", "live", "liveness", "livez",
+	"metrics", "ping", "ready", "readiness", "readyz", "startupz", "status", "up", "v1", "v2", "witness",
+}
+
 func isPlain(path string) bool {
-	plain := strings.Fields("- _cluster actuator api health healthcheck healthy healthz live liveness livez metrics ping ready readiness readyz startupz status up v1 v2 witness")
 	for segment := range strings.SplitSeq(path, "/") {
-		if segment != "" && !slices.Contains(plain, segment) {
+		if segment != "" && !slices.Contains(plainSegments, segment) {
 			return false
 		}
 	}
@@ -59,7 +66,8 @@ func (s *scrubbed) Unwrap() error { return s.err }
 
 // scrub returns a transport's error without what it repeats of the request or the answer.
 func scrub(err error, req *http.Request) error {
-	for wrapper := new(url.Error); errors.As(err, &wrapper) && wrapper.Err != nil; {
+	var wrapper *url.Error
+	for errors.As(err, &wrapper) && wrapper.Err != nil {
 		err = wrapper.Err
 	}
 	text := safetext.Error(err, 1024)

@@ -18,9 +18,14 @@ import (
 )
 
 const (
+	// causeGap is the least time between two records of a new cause.
 	causeGap = time.Minute
-	lookGap  = time.Second // a check may fail a hundred times in it
-	outage   = "outage"
+
+	// compareDelay is the least wait before an error is compared with the last one that was logged.
+	// A check may fail a hundred times in it, and only the latest error is compared.
+	compareDelay = time.Second
+
+	outage = "outage"
 )
 
 // entries are what each state is logged as.
@@ -42,16 +47,16 @@ var entries = [...]struct {
 // A Note is a check after a step.
 type Note struct {
 	At                  time.Time
-	Changed             bool // its state has; otherwise at most its error
+	Changed             bool // Its state has changed. Otherwise at most its error has.
 	State               track.State
 	Check, Status, Mode string
-	Flag                string // if that alone keeps it from being enforced
+	Flag                string // It is set if the flag alone keeps the check from being enforced.
 	Err                 error
-	Crash               *outcome.Crash // of a call that has just ended
+	Crash               *outcome.Crash // It is set if a call has just crashed.
 	GraceLeft           time.Duration
-	Liveness            bool // it is on that probe
-	Grave               bool // a failure costs the service something that it had
-	Ready, Live         bool // the verdicts afterwards
+	Liveness            bool // The check is on the liveness probe.
+	Grave               bool // A failure costs the service something that it had.
+	Ready, Live         bool // These are the verdicts after the step.
 
 	// TooLong, unless nil, gets the start of Err's text if that had to be cut. Only
 	// the log's writer may ask an error for its text, since that can block.
@@ -63,13 +68,13 @@ type Page struct {
 	Log *logqueue.Queue
 
 	mu          sync.Mutex
-	trouble     string // the attribute that will say how long it lasted; empty if there is none
+	trouble     string // This attribute will say how long the trouble lasted. It is empty if there is none.
 	since       time.Time
-	stackLogged bool   // in this outage
-	cause       string // the gist of the last error that was logged
+	stackLogged bool   // A stack has been logged in this outage.
+	cause       string // This is the gist of the last error that was logged.
 	quietUntil  time.Time
-	unread      *Note       // the latest error, if the writer has yet to look at it
-	look        *time.Timer // set from when there is one, until the writer has looked
+	unread      *Note       // It holds the latest error, if the writer has yet to compare that.
+	timer       *time.Timer // It is set from when an error is unread until the writer has compared it.
 }
 
 // Note logs a change of state, or else the error if it is a new cause; and the
@@ -79,7 +84,7 @@ func (p *Page) Note(n *Note) {
 	defer p.mu.Unlock()
 	switch {
 	case n.Changed:
-		p.unread = nil // this record says more
+		p.unread = nil // This record says more.
 		record := n.record(p.followLocked(n))
 		p.Log.Do(func() { p.write(record, n, n.text()) })
 	case n.Err != nil:
@@ -102,14 +107,16 @@ func (p *Page) followLocked(n *Note) (ended slog.Attr) {
 	if p.trouble != "" && trouble != outage {
 		ended = slog.Duration(p.trouble, n.At.Sub(p.since).Round(time.Millisecond))
 	}
-	p.trouble, p.since, p.stackLogged = trouble, n.At, false
+	p.trouble = trouble
+	p.since = n.At
+	p.stackLogged = false
 	return ended
 }
 
 // planLocked has the writer look at the unread error, once it may log one.
 func (p *Page) planLocked() {
-	if p.unread != nil && p.look == nil {
-		p.look = time.AfterFunc(max(time.Until(p.quietUntil), lookGap), p.Flush)
+	if p.unread != nil && p.timer == nil {
+		p.timer = time.AfterFunc(max(time.Until(p.quietUntil), compareDelay), p.Flush)
 	}
 }
 
@@ -117,12 +124,18 @@ func (p *Page) planLocked() {
 func (p *Page) Flush() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.look != nil {
-		p.look.Stop()
+	if p.timer != nil {
+		p.timer.Stop()
 	}
 	n := p.unread
-	if p.unread = nil; n == nil || !p.Log.Do(func() { p.writeIfNew(n) }) {
-		p.look = nil
+	p.unread = nil
+	if n == nil {
+		p.timer = nil
+		return
+	}
+	queued := p.Log.Do(func() { p.writeIfNew(n) })
+	if !queued {
+		p.timer = nil
 	}
 }
 
@@ -130,7 +143,8 @@ func (p *Page) writeIfNew(n *Note) {
 	text := n.text()
 	p.mu.Lock()
 	isNew := gist(text) != p.cause
-	if p.look = nil; isNew {
+	p.timer = nil
+	if isNew {
 		p.quietUntil = time.Now().Add(causeGap)
 	}
 	p.planLocked()
@@ -152,7 +166,7 @@ func (p *Page) write(record slog.Record, n *Note, text string) {
 	p.Log.Write(record)
 }
 
-// record returns all but the error. ended may be empty.
+// record returns the note's log record, without the error. ended may be empty.
 func (n *Note) record(ended slog.Attr) slog.Record {
 	record := slog.NewRecord(n.At, entries[n.State].level, entries[n.State].msg, 0)
 	if n.State.Fails() && n.Grave {
@@ -178,7 +192,9 @@ func (n *Note) text() string {
 		return ""
 	}
 	text := safetext.Error(n.Err, logqueue.MaxError)
-	if len(text) > logqueue.MaxError-len(`\U0010ffff`) && n.TooLong != nil {
+	const longestEscape = len(`\U0010ffff`)
+	wasCut := len(text) > logqueue.MaxError-longestEscape
+	if wasCut && n.TooLong != nil {
 		n.TooLong(text)
 	}
 	return text
@@ -187,8 +203,11 @@ func (n *Note) text() string {
 // gist leaves the durations out of a text: an error that says how long it has
 // lasted is no new cause.
 func gist(text string) string {
-	return strings.Join(slices.DeleteFunc(strings.Fields(text), func(word string) bool {
-		_, err := time.ParseDuration(strings.Trim(word, "().,:;"))
-		return err == nil && strings.ContainsFunc(word, unicode.IsLetter)
-	}), " ")
+	words := slices.DeleteFunc(strings.Fields(text), isDuration)
+	return strings.Join(words, " ")
+}
+
+func isDuration(word string) bool {
+	_, err := time.ParseDuration(strings.Trim(word, "().,:;"))
+	return err == nil && strings.ContainsFunc(word, unicode.IsLetter)
 }

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	baseRoom   = 4096 // records that may wait for the handler
+	baseRoom   = 4096 // This many records may always wait for the handler.
 	flushLimit = 250 * time.Millisecond
 
 	// MaxError is the most of an error's text that is logged.
@@ -30,7 +30,7 @@ type Queue struct {
 	backlog   []func()
 	extraRoom int
 	dropped   int
-	idle      chan struct{} // closed when the writer ends; nil if there is none
+	idle      chan struct{} // It is closed when the writer ends, and is nil if there is no writer.
 }
 
 // Reserve lets at least n more records wait than the 4,096 that always may.
@@ -45,7 +45,7 @@ func (q *Queue) Add(level slog.Level, msg string, err error, args ...any) {
 	record := slog.NewRecord(time.Now(), level, msg, 0)
 	record.Add(args...)
 	q.Do(func() {
-		if err != nil { // its Error method is user code too
+		if err != nil { // Its Error method is user code too.
 			record.Add("error", safetext.Error(err, MaxError))
 		}
 		q.Write(record)
@@ -72,9 +72,10 @@ func (q *Queue) Do(write func()) bool {
 
 // Write hands a record to the handler. It is for the writer alone.
 func (q *Queue) Write(record slog.Record) {
-	ctx, handler := context.Background(), cmp.Or(q.Logger, slog.Default()).Handler()
+	ctx := context.Background()
+	handler := cmp.Or(q.Logger, slog.Default()).Handler()
 	if handler.Enabled(ctx, record.Level) {
-		_ = handler.Handle(ctx, record) // there is nowhere to report a broken log
+		_ = handler.Handle(ctx, record) // There is nowhere to report a broken log.
 	}
 }
 
@@ -83,7 +84,8 @@ func (q *Queue) reportDropsLocked() {
 	if q.dropped > 0 {
 		record := slog.NewRecord(time.Now(), slog.LevelWarn, "health log records dropped: the handler is too slow", 0)
 		record.Add("dropped", q.dropped)
-		q.backlog, q.dropped = append(q.backlog, func() { q.Write(record) }), 0
+		q.backlog = append(q.backlog, func() { q.Write(record) })
+		q.dropped = 0
 	}
 }
 
@@ -96,11 +98,13 @@ func (q *Queue) next() (write func()) {
 	}
 	if len(q.backlog) == 0 {
 		close(q.idle)
-		q.backlog, q.idle = nil, nil
+		q.backlog = nil
+		q.idle = nil
 		return nil
 	}
 	write = q.backlog[0]
-	q.backlog[0], q.backlog = nil, q.backlog[1:]
+	q.backlog[0] = nil
+	q.backlog = q.backlog[1:]
 	return write
 }
 
@@ -111,7 +115,7 @@ func (q *Queue) work() {
 		}
 		return nil
 	}, func(crash error) {
-		if crash != nil { // in the handler: lose that record only
+		if crash != nil { // The handler has crashed, which must lose that record only.
 			go q.work()
 		}
 	})

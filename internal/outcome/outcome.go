@@ -60,16 +60,16 @@ func (c *Crash) Unwrap() error { return c.Cause }
 // A marked error says one thing more than the error that it wraps.
 type marked struct {
 	error
-	say func(*Reading)
+	apply func(*Reading)
 }
 
 func (m *marked) Unwrap() error { return m.error }
 
-func mark(err error, say func(*Reading)) error {
+func mark(err error, apply func(*Reading)) error {
 	if err == nil {
 		return nil
 	}
-	return &marked{Of(err).Err, say}
+	return &marked{Of(err).Err, apply}
 }
 
 // As marks err with an outcome. Like the other marks, it leaves nil as it is.
@@ -130,15 +130,19 @@ func read(err error, depth int) (r Reading) {
 			continue
 		}
 		b := read(branch, depth+1)
-		if b.Outcome > r.Outcome || b.Outcome == r.Outcome && r.Reason == "" {
-			r.Outcome, r.Reason = b.Outcome, b.Reason
+		isWorse := b.Outcome > r.Outcome
+		mayAddReason := b.Outcome == r.Outcome && r.Reason == ""
+		if isWorse || mayAddReason {
+			r.Outcome = b.Outcome
+			r.Reason = b.Reason
 		}
-		r.RetryAfter, r.Crash = max(r.RetryAfter, b.RetryAfter), cmp.Or(r.Crash, b.Crash)
+		r.RetryAfter = max(r.RetryAfter, b.RetryAfter)
+		r.Crash = cmp.Or(r.Crash, b.Crash)
 	}
 	switch m := err.(type) { //nolint:errorlint // one level at a time, on purpose
 	case *marked:
-		m.say(&r)
-	case *Crash: // whatever the panic's value says
+		m.apply(&r)
+	case *Crash: // The marks of a panic's value do not count.
 		r = Reading{Reason: "panicked", Crash: m}
 	}
 	if err == ErrTimeout || err == context.DeadlineExceeded { //nolint:errorlint // likewise

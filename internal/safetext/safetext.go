@@ -14,10 +14,11 @@ const ellipsis = "..."
 // ends in "...".
 func Line(s string, limit int) string {
 	b := make([]byte, 0, min(len(s), limit))
-	cut := 0 // the last boundary that leaves room for the ellipsis
+	cut := 0 // This is the last boundary that leaves room for the ellipsis.
 	for len(s) > 0 {
 		r, size := utf8.DecodeRuneInString(s)
-		if strconv.IsPrint(r) && (r != utf8.RuneError || size > 1) {
+		isInvalid := r == utf8.RuneError && size == 1
+		if strconv.IsPrint(r) && !isInvalid {
 			b = append(b, s[:size]...)
 		} else {
 			quoted := strconv.Quote(s[:size])

@@ -19,16 +19,20 @@ var ErrNoRoom = fmt.Errorf("%w, waiting for an earlier call that ignores its con
 type Calls struct {
 	mu      sync.Mutex
 	running int
-	left    chan struct{} // closed when one returns; nil if nobody waits
+	vacancy chan struct{} // It is closed when a call returns, and is nil if nobody waits.
 }
 
 // Do calls f on a goroutine of its own, once fewer than limit calls are running,
 // and returns its error or a [*outcome.Crash]. If ctx ends first, it returns
 // [ErrNoRoom] or [budget.ErrLate]; a pass that comes after that is not believed.
 func (c *Calls) Do(ctx context.Context, limit int, f func(context.Context) error) error {
-	for left := c.enter(limit); left != nil; left = c.enter(limit) {
+	for {
+		vacancy := c.enter(limit)
+		if vacancy == nil {
+			break
+		}
 		select {
-		case <-left:
+		case <-vacancy:
 		case <-ctx.Done():
 			return ErrNoRoom
 		}
@@ -57,18 +61,18 @@ func (c *Calls) enter(limit int) <-chan struct{} {
 		c.running++
 		return nil
 	}
-	if c.left == nil {
-		c.left = make(chan struct{})
+	if c.vacancy == nil {
+		c.vacancy = make(chan struct{})
 	}
-	return c.left
+	return c.vacancy
 }
 
 func (c *Calls) leave() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.running--
-	if c.left != nil {
-		close(c.left)
-		c.left = nil
+	if c.vacancy != nil {
+		close(c.vacancy)
+		c.vacancy = nil
 	}
 }

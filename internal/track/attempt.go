@@ -14,37 +14,42 @@ import (
 // on its behalf. An attempt ends at its timeout, while its call may stay in the
 // checker for ever.
 type attempt struct {
-	phase            phase
-	early            bool   // it began before liveness was judged, so only a pass counts
-	Seq              uint64 // attempts begun
-	Judged, wanted   uint64 // the last of them to have a result, and the one that Hurry asks for
-	calls            int    // in the checker, its own and earlier ones
-	began, beganReal time.Duration
-	limit            time.Duration
-	silence          silence
+	phase phase
+	early bool // It began before liveness was judged, so only a pass counts.
+
+	Seq    uint64 // This many attempts have begun, so it is the number of the latest.
+	Judged uint64 // This is the number of the last attempt that had a result.
+	wanted uint64 // This is the number of the attempt that Hurry has asked for.
+	calls  int    // This many calls are in the checker, with those of earlier attempts.
+
+	began   time.Duration // This is in counted time.
+	limit   time.Duration // The attempt times out after this much counted time.
+	silence silence
 
 	// These are in real time.
-	ended, due time.Duration
-	notBefore  time.Duration // the checker has said that asking sooner would do harm
+	beganReal time.Duration
+	ended     time.Duration
+	due       time.Duration
+	notBefore time.Duration // The checker has said that asking sooner would do harm.
 }
 
 type phase uint8
 
 const (
-	resting phase = iota // until due
-	queued               // until earlier calls leave room
+	resting phase = iota // It waits until it is due.
+	queued               // It waits until earlier calls leave room.
 	calling
 )
 
 // A silence is what gaps have left unfinished since the last result.
 type silence struct {
-	spent time.Duration    // by attempts that a pause has interrupted
-	cause *outcome.Reading // an error that came across a freeze
+	spent time.Duration    // Attempts that were interrupted have waited this long in all.
+	cause *outcome.Reading // This error came across a freeze.
 	cuts  int              // This many calls have reached their deadline only because of a freeze.
 }
 
-// maxStretch limits the doubling of an attempt's time in a process that hardly runs.
-const maxStretch = 6
+// maxDoublings limits the doubling of an attempt's time in a process that hardly runs.
+const maxDoublings = 6
 
 const minPause = 10 * time.Millisecond
 
@@ -76,7 +81,8 @@ func (c *Check) advance(change *Change, now counted.Moment) {
 		c.begin(change, now)
 	}
 	if c.hasRoom() {
-		c.phase, change.Call = calling, true
+		c.phase = calling
+		change.Call = true
 		c.calls++
 	}
 }
@@ -87,16 +93,22 @@ func (c *Check) advance(change *Change, now counted.Moment) {
 // healthy check. After that the time adds up, so no run of them can hide a silent
 // one. But the limit only ever halves, which leaves a checker time to say why.
 func (c *Check) begin(change *Change, now counted.Moment) {
-	a, timeout := &c.attempt, c.Timeout
+	a := &c.attempt
+	timeout := c.Timeout
 	if a.phase != resting {
 		return
 	}
-	a.limit = min(timeout, max(timeout-max(a.silence.spent-timeout, 0), a.limit/2, time.Millisecond))
+	overdrawn := max(a.silence.spent-timeout, 0)
+	a.limit = max(timeout-overdrawn, a.limit/2, time.Millisecond)
+	a.limit = min(a.limit, timeout)
 	if cuts := a.silence.cuts; cuts > 1 {
 		// Freezes keep coming, and a deadline goes by real time. So allow more of that.
-		a.limit = timeout << min(cuts-1, maxStretch)
+		a.limit = timeout << min(cuts-1, maxDoublings)
 	}
-	a.phase, a.early, a.began, a.beganReal = queued, false, now.Counted, now.Real
+	a.phase = queued
+	a.early = false
+	a.began = now.Counted
+	a.beganReal = now.Real
 	a.Seq++
 	change.Began = true
 }
@@ -104,68 +116,111 @@ func (c *Check) begin(change *Change, now counted.Moment) {
 // expire ends the attempt under way at the end of the grace window, or at its
 // timeout, and reports whether it did.
 func (c *Check) expire(change *Change, ev Event, now counted.Moment) bool {
-	switch a := &c.attempt; {
+	a := &c.attempt
+	switch {
 	case a.phase == resting:
+		// There is no attempt to end.
 	case c.undecided() && c.GraceLeft(now) <= 0:
 		c.drop(change, now)
 	case c.TimeLeft(now) <= 0:
-		c.timeOut(change, a.silence.spent+a.limit, ev.Luck, now)
+		c.timeOut(change, a.silence.spent+a.limit, ev.Random, now)
 	}
 	return change.Ended
 }
 
-// answer takes what the checker said. If the process was frozen meanwhile, the
-// checker's deadlines ran on, so the result may be the freeze's doing.
-func (c *Check) answer(change *Change, ev Event, now counted.Moment) {
-	a, got := &c.attempt, ev.Reading
-	realTime, countedTime := now.Real-a.beganReal, now.Counted-a.began
-	doubtfulFailure := realTime > countedTime && got.Outcome.Fails() && got.RetryAfter <= 0 && !a.early
+// A reception is what is made of a checker's answer.
+type reception uint8
+
+const (
+	accept            reception = iota // The answer is the attempt's result.
+	repeatCutCall                      // A freeze has used up the call's time, so the attempt is made again.
+	countAsTimeout                     // A freeze has used up the call's time, but the checker has had its chances.
+	retryKeepingCause                  // The failure earns one early retry, and stays the cause if that gets no answer.
+)
+
+// receive decides what is made of an answer. If the process was frozen meanwhile, the
+// checker's deadlines ran on, so the answer may be the freeze's doing.
+func (c *Check) receive(got *outcome.Reading, now counted.Moment) reception {
+	realTime := now.Real - c.beganReal
+	countedTime := now.Counted - c.began
+	wasFrozen := realTime > countedTime
+	doubtfulFailure := wasFrozen && got.Outcome.Fails() && got.RetryAfter <= 0 && !c.early
 	// A checker may return nil only because its context has ended.
-	cutShort := realTime >= a.limit && (doubtfulFailure || got.Outcome == outcome.Passed)
-	spent := a.silence.spent + countedTime
+	doubtful := doubtfulFailure || got.Outcome == outcome.Passed
+	cutShort := doubtful && realTime >= c.limit
+	hadRetry := c.silence.cause != nil
+	hasTimeLeft := c.silentFor(now)/2 < c.Timeout
 
 	switch {
-	case cutShort && a.silence.cause == nil && spent/2 < c.Timeout:
-		c.interrupt(change, now)
-		a.silence.cuts++
+	case cutShort && !hadRetry && hasTimeLeft:
+		return repeatCutCall
 	case cutShort:
-		c.timeOut(change, spent, ev.Luck, now)
-	case doubtfulFailure && a.silence.cause == nil:
-		// It earns one early retry, and stays the cause if that gets no answer.
-		c.interrupt(change, now)
-		cause := *got
-		a.silence.cause = &cause
+		return countAsTimeout
+	case doubtfulFailure && !hadRetry:
+		return retryKeepingCause
 	default:
-		c.conclude(change, got, ev.Luck, now)
+		return accept
+	}
+}
+
+// silentFor returns how long the attempt under way, and those that were interrupted before it, have waited.
+func (c *Check) silentFor(now counted.Moment) time.Duration {
+	return c.silence.spent + now.Counted - c.began
+}
+
+// answer takes what the checker said.
+func (c *Check) answer(change *Change, ev Event, now counted.Moment) {
+	switch c.receive(ev.Reading, now) {
+	case repeatCutCall:
+		c.interrupt(change, now)
+		c.silence.cuts++
+	case countAsTimeout:
+		c.timeOut(change, c.silentFor(now), ev.Random, now)
+	case retryKeepingCause:
+		c.interrupt(change, now)
+		cause := *ev.Reading
+		c.silence.cause = &cause
+	case accept:
+		c.conclude(change, ev.Reading, ev.Random, now)
 	}
 }
 
 // timeOut ends the attempt after that much silence.
-func (c *Check) timeOut(change *Change, silence time.Duration, luck uint32, now counted.Moment) {
+func (c *Check) timeOut(change *Change, silence time.Duration, random uint32, now counted.Moment) {
 	got := outcome.Of(timeoutError{silence.Round(time.Millisecond), c.phase == queued})
 	change.TimedOut = true
-	c.conclude(change, cmp.Or(c.silence.cause, &got), luck, now)
+	c.conclude(change, cmp.Or(c.silence.cause, &got), random, now)
 }
 
 // conclude ends the attempt with a result.
-func (c *Check) conclude(change *Change, got *outcome.Reading, luck uint32, now counted.Moment) {
+func (c *Check) conclude(change *Change, got *outcome.Reading, random uint32, now counted.Moment) {
 	a := &c.attempt
 	if a.early && got.Outcome.Fails() && got.Outcome != outcome.Ended {
 		c.drop(change, now)
 		return
 	}
-	change.Ended, change.Result = true, got
+	change.Ended = true
+	change.Result = got
 	c.record(&c.Policy, got, a.began, now.Counted)
 
 	c.Attempts++
-	c.LastRun, c.Duration = now.Wall, now.Real-a.beganReal
+	c.LastRun = now.Wall
+	c.Duration = now.Real - a.beganReal
 	if got.Outcome.Works() {
-		c.LastPass, a.notBefore = now.Wall, now.Real
-	} else if a.notBefore = now.Real + got.RetryAfter; got.Outcome != outcome.NotYet {
-		c.Failures++
+		c.LastPass = now.Wall
+		a.notBefore = now.Real
+	} else {
+		a.notBefore = now.Real + got.RetryAfter
+		if got.Outcome != outcome.NotYet {
+			c.Failures++
+		}
 	}
-	a.phase, a.silence, a.ended, a.Judged = resting, silence{}, now.Real, a.Seq
-	if a.due = c.restUntil(luck, now); a.wanted > a.Seq {
+	a.phase = resting
+	a.silence = silence{}
+	a.ended = now.Real
+	a.Judged = a.Seq
+	a.due = c.restUntil(random, now)
+	if a.wanted > a.Seq {
 		c.hurry(now)
 	}
 }
@@ -175,7 +230,10 @@ func (c *Check) conclude(change *Change, got *outcome.Reading, luck uint32, now 
 func (c *Check) interrupt(change *Change, now counted.Moment) {
 	if a := &c.attempt; a.phase != resting {
 		a.silence.spent += now.Counted - a.began
-		a.phase, a.began, a.due, change.Ended = resting, 0, now.Real, true
+		a.phase = resting
+		a.began = 0
+		a.due = now.Real
+		change.Ended = true
 	}
 }
 
@@ -187,24 +245,27 @@ func (c *Check) drop(change *Change, now counted.Moment) {
 
 // restUntil returns when the attempt after the last result is due. Jitter only
 // ever shortens a pause, so that the stated bounds hold.
-func (c *Check) restUntil(luck uint32, now counted.Moment) time.Duration {
-	a, pause := &c.attempt, c.pause(now)
-	return max(wakeup.Jitter(a.ended, pause, luck), a.ended+min(pause, minPause), a.notBefore)
+func (c *Check) restUntil(random uint32, now counted.Moment) time.Duration {
+	a := &c.attempt
+	pause := c.pause(now)
+	return max(wakeup.Jitter(a.ended, pause, random), a.ended+min(pause, minPause), a.notBefore)
 }
 
 // pause returns the time between two attempts. A check that does not serve is
 // retried after a tenth of the time that it has waited: soon, while a pass may be
 // just about to come, and without flooding a dependency that stays away.
 func (c *Check) pause(now counted.Moment) time.Duration {
-	p, s := &c.Policy, &c.standing
-	tenth, usual := (now.Counted-s.waitingSince)/10, min(p.Interval, time.Second)
+	p := &c.Policy
+	s := &c.standing
+	tenth := (now.Counted - s.waitingSince) / 10
+	usual := min(p.Interval, time.Second)
 	longest := max(usual, p.Interval/5)
 	switch {
-	case s.State.Serves() && !s.Owed:
+	case s.State.Serves() && !s.NeedsPass:
 		return p.Interval
 	case p.RetryInterval != 0:
 		return p.RetryInterval
-	case s.Owed:
+	case s.NeedsPass:
 		return min(max(tenth, minPause), longest)
 	case s.Streak > 0:
 		return usual
@@ -217,7 +278,7 @@ func (c *Check) pause(now counted.Moment) time.Duration {
 // need not care whether the checker or the registry noticed first.
 type timeoutError struct {
 	silence time.Duration
-	stuck   bool // the attempt never got its call
+	stuck   bool // The attempt never got its call.
 }
 
 func (t timeoutError) Error() string {

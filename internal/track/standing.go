@@ -37,22 +37,22 @@ func (s State) InOutage() bool { return s.InWindow() || s.Fails() }
 
 // A View is the part of a check whose changes others are told of.
 type View struct {
-	State    State
-	Reason   string // of Err
-	Owed     bool   // a pass is outstanding: the first, or on Startup the first since Resume
-	Unproven bool   // it is back from Off, has had no result since, and holds nothing back
+	State     State
+	Reason    string // of Err
+	NeedsPass bool   // The first pass is outstanding, or on Startup the first since Resume.
+	Unproven  bool   // It is back from Off, has had no result since, and holds nothing back.
 }
 
 // A standing is the state, with what decides the next one. Its times are counted.
 type standing struct {
 	View
-	Err          error         // the latest failure of the present outage, or the warning
-	Earned       bool          // there has been a pass, which earns the grace window
-	Streak       int           // passes in a row that have not yet ended the outage
-	opened       time.Duration // the window
-	waitingSince time.Duration // for the pass that would let it serve
+	Err          error         // It is the latest failure of the present outage, or the warning.
+	HasPassed    bool          // There has been a pass, which earns the grace window.
+	Streak       int           // This many passes in a row have not yet ended the outage.
+	opened       time.Duration // The grace window opened then.
+	waitingSince time.Duration // It has waited since then for the pass that would let it serve.
 	offSince     time.Duration
-	judgedFrom   time.Duration // what came before does not count against liveness
+	judgedFrom   time.Duration // What came before does not count against liveness.
 }
 
 // GraceLeft returns the time to the end of the open window; negative if that is past.
@@ -71,34 +71,43 @@ func (c *Check) Since(t time.Duration, now counted.Moment) time.Duration {
 
 // record adds the result of an attempt that began and ended at those times.
 func (s *standing) record(p *Policy, got *outcome.Reading, began, now time.Duration) {
-	first := !s.Earned || s.Unproven // a first pass needs no streak
+	isFirst := !s.HasPassed || s.Unproven
 	s.Unproven = false
 	if got.Outcome >= outcome.NotYet {
 		served := s.State.Serves()
-		if s.State, s.Streak = s.fail(p, got.Outcome, began, now), 0; served && !s.Owed {
+		s.State = s.fail(p, got.Outcome, began, now)
+		s.Streak = 0
+		if served && !s.NeedsPass {
 			s.waitingSince = now
 		}
 	} else {
-		s.Owed = false
-		if !first && !p.Gate && (s.State.InOutage() || !s.State.Serves()) && s.Streak+1 < p.SuccessThreshold {
+		s.NeedsPass = false
+		recovering := s.State.InOutage() || !s.State.Serves()
+		needsStreak := recovering && !isFirst && !p.Gate
+		if needsStreak && s.Streak+1 < p.SuccessThreshold {
 			s.Streak++
-			return // the outage goes on, and its cause stays on show
+			return // The outage goes on, and its cause stays on show.
 		}
-		s.State, s.Streak, s.Earned = afterPass[got.Outcome], 0, true
+		s.State = afterPass[got.Outcome]
+		s.Streak = 0
+		s.HasPassed = true
 	}
-	s.Err, s.Reason = got.Err, got.Reason
+	s.Err = got.Err
+	s.Reason = got.Reason
 }
 
 var afterPass = [...]State{outcome.Passed: Passing, outcome.Degraded: Degraded, outcome.Excused: Excused}
 
 // fail returns the state after a result that is no pass, and opens a window if that has one.
 func (s *standing) fail(p *Policy, o outcome.Outcome, began, now time.Duration) State {
+	hasServed := s.HasPassed && s.State != Waiting
+	deservesGrace := p.Liveness || hasServed
 	switch {
 	case o == outcome.Ended || s.State == Dead:
 		return Dead
 	case o == outcome.NotYet:
 		return Waiting
-	case o == outcome.Fatal, s.State == Failed, p.Grace == 0, !p.Liveness && (!s.Earned || s.State == Waiting):
+	case o == outcome.Fatal, s.State == Failed, p.Grace == 0, !deservesGrace:
 		return Failed
 	case s.State == Untried || s.State == Waiting:
 		s.opened = now
@@ -125,17 +134,23 @@ func (s *standing) fail(p *Policy, o outcome.Outcome, began, now time.Duration) 
 // it owes its passes in a row.
 func (s *standing) forget(now time.Duration) {
 	if s.State != Tolerated {
-		s.State, s.Err, s.Reason, s.waitingSince = Untried, nil, "", now
+		s.State = Untried
+		s.Err = nil
+		s.Reason = ""
+		s.waitingSince = now
 	}
 }
 
 // startAgain makes a Startup check owe another pass.
 func (s *standing) startAgain(p *Policy, now time.Duration) {
-	if !p.Startup || s.Owed {
+	if !p.Startup || s.NeedsPass {
 		return
 	}
-	if p.onlyStartup() { // its one result is void
-		s.View, s.Err, s.Earned = View{}, nil, false
+	if p.onlyStartup() { // Its one result is void.
+		s.View = View{}
+		s.Err = nil
+		s.HasPassed = false
 	}
-	s.Owed, s.waitingSince = true, now
+	s.NeedsPass = true
+	s.waitingSince = now
 }

@@ -34,9 +34,9 @@ type Policy struct {
 	Grace, Interval, Timeout, RetryInterval time.Duration
 	SuccessThreshold, MaxCalls              int
 	Readiness, Liveness, Startup            bool
-	Gate                                    bool // one pass is enough, whatever the threshold
+	Gate                                    bool // One pass is enough, whatever the threshold.
 	Mode                                    uint8
-	HeldByFlag                              bool // only its flag keeps the check from being enforced
+	HeldByFlag                              bool // Only its flag keeps the check from being enforced.
 }
 
 // The modes, as health.Mode has them.
@@ -59,7 +59,7 @@ const (
 	Told                    // the application has given a Reading, which needs no call
 	Hurry                   // a fresh result is wanted, after the attempt under way
 	Pause                   // the clock has been paused
-	Resume                  // and goes on
+	Resume                  // the pause has ended
 	Configure               // there is a new Policy
 	Retire                  // the check is unregistered, or the registry closed
 )
@@ -72,29 +72,29 @@ type Event struct {
 	By      time.Duration
 	Reading *outcome.Reading
 	Policy  *Policy
-	Luck    uint32 // a random number, for jitter
+	Random  uint32 // This random number picks the jitter.
 }
 
 // A Change is what a step has done. It concerns one attempt at most.
 type Change struct {
 	From, To View
-	Began    bool             // an attempt has begun
-	Call     bool             // the caller is to call the checker for it
-	Ended    bool             // it has ended
-	Result   *outcome.Reading // with this result; nil if it was dropped
+	Began    bool             // An attempt has begun.
+	Call     bool             // The caller is to call the checker for it.
+	Ended    bool             // The attempt has ended.
+	Result   *outcome.Reading // This is the result of an attempt that has ended, or nil if it was dropped.
 	TimedOut bool
 }
 
 // A Check is one check's life. Create it with [New]. Its exported fields are for
 // reading: only Step changes them.
 type Check struct {
-	Policy // in force
+	Policy // This is the one in force.
 	standing
 	attempt
 	stage       stage
 	startupOver bool
 
-	// Of the attempts that have had a result:
+	// These describe the attempts that have had a result.
 	LastRun, LastPass  time.Time
 	Duration           time.Duration
 	Attempts, Failures uint64
@@ -111,16 +111,18 @@ const (
 
 // New returns a check that waits for Start.
 func New(p Policy) Check {
-	return Check{Policy: p, standing: standing{View: View{Owed: true}, judgedFrom: -wakeup.Never}}
+	return Check{Policy: p, standing: standing{View: View{NeedsPass: true}, judgedFrom: -wakeup.Never}}
 }
 
 // Step applies an event.
 func (c *Check) Step(ev Event, now counted.Moment) Change {
 	change := Change{From: c.View}
-	s, a := &c.standing, &c.attempt
+	s := &c.standing
+	a := &c.attempt
 	switch ev.Kind {
 	case Start:
-		c.stage, s.waitingSince = begun, now.Counted
+		c.stage = begun
+		s.waitingSince = now.Counted
 		c.hurry(now)
 	case StartupOver:
 		c.startupOver = true
@@ -131,7 +133,8 @@ func (c *Check) Step(ev Event, now counted.Moment) Change {
 		}
 	case HeldUp:
 		if c.Awaits(ev.Seq) {
-			a.began, a.beganReal = a.began+ev.By, a.beganReal+ev.By
+			a.began = a.began + ev.By
+			a.beganReal = a.beganReal + ev.By
 		}
 	case Returned:
 		a.calls--
@@ -140,9 +143,10 @@ func (c *Check) Step(ev Event, now counted.Moment) Change {
 		}
 	case Told:
 		// That the application has ended counts before Start and after Retire too.
-		if c.active() || ev.Reading.Outcome == outcome.Ended && c.Mode != Off {
+		hasEnded := ev.Reading.Outcome == outcome.Ended && c.Mode != Off
+		if c.active() || hasEnded {
 			c.begin(&change, now)
-			c.conclude(&change, ev.Reading, ev.Luck, now)
+			c.conclude(&change, ev.Reading, ev.Random, now)
 		}
 	case Hurry:
 		a.wanted = a.Seq + 1
@@ -179,8 +183,11 @@ func (c *Check) judgeAfresh(now counted.Moment) {
 
 // configure takes a new policy, and keeps the state.
 func (c *Check) configure(change *Change, ev Event, now counted.Moment) {
-	s, a, old := &c.standing, &c.attempt, c.Policy
+	s := &c.standing
+	a := &c.attempt
+	old := c.Policy
 	c.Policy = *ev.Policy
+	paceChanged := c.Interval != old.Interval || c.RetryInterval != old.RetryInterval
 	switch {
 	case c.Mode == Off && old.Mode != Off:
 		s.offSince = now.Counted
@@ -189,21 +196,22 @@ func (c *Check) configure(change *Change, ev Event, now counted.Moment) {
 		// Nobody has looked meanwhile, so that time has used up no grace, and what
 		// was seen before it holds nothing back.
 		s.opened += now.Counted - s.offSince
-		s.waitingSince, s.Unproven = now.Counted, c.startupOver && c.active()
+		s.waitingSince = now.Counted
+		s.Unproven = c.startupOver && c.active()
 		c.judgeAfresh(now)
 		c.hurry(now)
-	case (c.Interval != old.Interval || c.RetryInterval != old.RetryInterval) && a.due > now.Real:
-		a.due = c.restUntil(ev.Luck, now)
+	case paceChanged && a.due > now.Real:
+		a.due = c.restUntil(ev.Random, now)
 	}
 	if c.Grace < old.Grace && s.State.InWindow() && c.GraceLeft(now) <= 0 {
-		c.hurry(now) // only a fresh attempt may end the window
+		c.hurry(now) // Only a fresh attempt may end the window.
 	}
 }
 
 // active reports whether the check takes results. One that is only on Startup
 // has finished once it has passed.
 func (c *Check) active() bool {
-	finished := c.onlyStartup() && !c.Owed
+	finished := c.onlyStartup() && !c.NeedsPass
 	return c.stage == begun && c.Mode != Off && !finished
 }
 
@@ -215,7 +223,8 @@ func (c *Check) Running(now counted.Moment) bool { return c.active() && !now.Pau
 // Due returns the real time at which the check next needs a Wake, if it is running,
 // or to be Told, if it has no calls. Waking it late, early or twice does no harm.
 func (c *Check) Due(now counted.Moment) time.Duration {
-	a, due := &c.attempt, c.due
+	a := &c.attempt
+	due := c.due
 	switch {
 	case !c.active():
 		return wakeup.Never

@@ -12,7 +12,11 @@ import (
 // IsNil reports whether v is nil, or holds a nil pointer or function.
 func IsNil(v any) bool { // any: callers have various interface types
 	r := reflect.ValueOf(v)
-	return v == nil || (r.Kind() == reflect.Pointer || r.Kind() == reflect.Func) && r.IsNil()
+	canBeNil := r.Kind() == reflect.Pointer || r.Kind() == reflect.Func
+	if canBeNil {
+		return r.IsNil()
+	}
+	return v == nil
 }
 
 // Of calls v's Validate method, if v is not nil and has one.
@@ -29,7 +33,8 @@ func Duration(field string, d time.Duration) error {
 	case d < 0:
 		return fmt.Errorf("%s is negative: %v", field, d)
 	case d > 0 && d < time.Millisecond:
-		return fmt.Errorf("%s is %v, since a bare number in Go is nanoseconds: write %d * time.Second or %[3]d * time.Millisecond", field, d, int64(d))
+		return fmt.Errorf("%s is %v, since a bare number in Go is nanoseconds: "+
+			"write %d * time.Second or %[3]d * time.Millisecond", field, d, int64(d))
 	}
 	return nil
 }
@@ -55,7 +60,6 @@ func Name(s string) bool {
 	if s == "" || s == "." || s == ".." || len(s) > 128 {
 		return false
 	}
-	return !strings.ContainsFunc(s, func(r rune) bool {
-		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '-' && r != '_' && r != '.'
-	})
+	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
+	return strings.Trim(s, allowed) == ""
 }

@@ -24,7 +24,8 @@ func (v *Set) Strays(old *Set, c Claims, note func(name, nearest string)) {
 	var known []word
 	s := search{steps: stepsForStrays}
 	for _, w := range v.words {
-		ours, limit := strings.HasPrefix(strings.ToUpper(w.name), strings.ToUpper(v.prefix)), maxName
+		ours := strings.HasPrefix(strings.ToUpper(w.name), strings.ToUpper(v.prefix))
+		limit := maxName
 		if !ours { // a slip in the prefix counts, if all the rest is right
 			limit = slipLimit(v.prefix)
 		}
@@ -72,7 +73,9 @@ func (v *Set) Slips(old *Set, flag string) (names []string) {
 		return nil
 	}
 	steps := stepsForFlags - int(v.searched.Load())
-	s, meant, limit := search{steps: steps}, newWord(flag), slipLimit(flag)
+	s := search{steps: steps}
+	meant := newWord(flag)
+	limit := slipLimit(flag)
 	for i := 0; i < len(v.words) && s.steps > 0; i++ {
 		if w := v.words[i]; s.edits(w, meant, limit) <= limit && !old.has(w.name) {
 			names = append(names, w.name)
@@ -114,7 +117,8 @@ func (s *search) nearest(w word, candidates []word, limit int) (best string) {
 			return "" // the nearest so far may be far off
 		}
 		if d := s.edits(w, c, limit); d <= limit {
-			best, limit = c.name, d-1
+			best = c.name
+			limit = d - 1
 		}
 	}
 	return best
@@ -123,13 +127,15 @@ func (s *search) nearest(w word, candidates []word, limit int) (best string) {
 // edits counts the letters that must be added, removed or replaced to turn one
 // word into another. Above limit, it returns some number above limit.
 func (s *search) edits(from, to word, limit int) int {
-	a, b := from.letters, to.letters
+	a := from.letters
+	b := to.letters
 	s.steps--
 	if max(len(a)-len(b), len(b)-len(a)) > limit || bits.OnesCount64(from.alphabet^to.alphabet) > 2*limit {
 		return limit + 1
 	}
 	for a != "" && b != "" && a[0] == b[0] {
-		a, b = a[1:], b[1:]
+		a = a[1:]
+		b = b[1:]
 	}
 	// The row holds the counts for one prefix of b, against every prefix of a.
 	row := s.row[:len(a)+1]
@@ -145,7 +151,8 @@ func (s *search) edits(from, to word, limit int) int {
 			}
 			row[i+1], diagonal = min(diagonal, row[i]+1, row[i+1]+1), row[i+1]
 		}
-		if s.steps -= len(row); slices.Min(row) > limit {
+		s.steps -= len(row)
+		if slices.Min(row) > limit {
 			return limit + 1
 		}
 	}

@@ -34,32 +34,54 @@ type Queue[T any] struct {
 
 // Set makes a slot due at a time, in place of any earlier time. [Never] takes it out.
 func (q *Queue[T]) Set(s *Slot[T], at time.Duration) {
-	if b := s.bucket; b != nil {
-		s.prev.next, s.next.prev = s.next, s.prev
-		s.bucket, s.prev, s.next = nil, nil, nil
-		if empty := b.ring.next == &b.ring; empty && b == q.buckets[0] {
-			q.buckets = q.buckets[1:]
-		} else if empty {
-			i, _ := q.find(b.at)
-			q.buckets = slices.Delete(q.buckets, i, i+1)
-		}
+	if s.bucket != nil {
+		q.remove(s)
 	}
 	if at == Never {
 		return
 	}
+	b := q.bucketAt(at)
+	s.bucket = b
+	s.prev = b.ring.prev
+	s.next = &b.ring
+	s.prev.next = s
+	s.next.prev = s
+}
+
+// remove takes a slot out of its bucket, and drops the bucket if that leaves it empty.
+func (q *Queue[T]) remove(s *Slot[T]) {
+	b := s.bucket
+	s.prev.next = s.next
+	s.next.prev = s.prev
+	*s = Slot[T]{Value: s.Value}
+
+	isEmpty := b.ring.next == &b.ring
+	if !isEmpty {
+		return
+	}
+	if b == q.buckets[0] { // This is the usual case, and needs no copying.
+		q.buckets = q.buckets[1:]
+		return
+	}
+	i, _ := q.find(b.at)
+	q.buckets = slices.Delete(q.buckets, i, i+1)
+}
+
+// bucketAt returns the bucket for a time, and adds it if there is none.
+func (q *Queue[T]) bucketAt(at time.Duration) *bucket[T] {
 	i, found := q.find(at)
 	if !found {
 		b := &bucket[T]{at: at}
-		b.ring.prev, b.ring.next = &b.ring, &b.ring
+		b.ring.prev = &b.ring
+		b.ring.next = &b.ring
 		q.buckets = slices.Insert(q.buckets, i, b)
 	}
-	b := q.buckets[i]
-	s.bucket, s.prev, s.next = b, b.ring.prev, &b.ring
-	s.prev.next, s.next.prev = s, s
+	return q.buckets[i]
 }
 
 func (q *Queue[T]) find(at time.Duration) (i int, found bool) {
-	return slices.BinarySearchFunc(q.buckets, at, func(b *bucket[T], at time.Duration) int { return cmp.Compare(b.at, at) })
+	compare := func(b *bucket[T], at time.Duration) int { return cmp.Compare(b.at, at) }
+	return slices.BinarySearchFunc(q.buckets, at, compare)
 }
 
 // First returns the value that is due first, with its time, which is [Never] if
@@ -75,10 +97,10 @@ func (q *Queue[T]) First() (value T, at time.Duration) {
 func After(t, d time.Duration) time.Duration { return t + min(d, Never-max(t, 0)) }
 
 // Jitter returns the end of a pause that begins at t, made up to a tenth shorter
-// but never longer. luck picks one of four times in that tenth, which others
+// but never longer. random picks one of four times in that tenth, which others
 // share: waking the process costs more than most work does.
-func Jitter(t, pause time.Duration, luck uint32) time.Duration {
+func Jitter(t, pause time.Duration, random uint32) time.Duration {
 	const choices = 4
 	step := pause / 10 / choices
-	return After(t, pause).Truncate(step) - step*time.Duration(luck%choices)
+	return After(t, pause).Truncate(step) - step*time.Duration(random%choices)
 }
