@@ -4,10 +4,8 @@ package envvalue
 
 import (
 	"errors"
-	"fmt"
 	"strconv"
 	"strings"
-	"time"
 	"unicode"
 )
 
@@ -58,70 +56,4 @@ func Count(s string) (int, error) {
 		return 0, errors.New("want a whole number above zero, such as 3")
 	}
 	return int(n), nil
-}
-
-const durationForms = `such as 30s, 1m30s, 30 (seconds) or "2 min"`
-
-// Duration reads a duration of zero or more: a number of seconds, or one or more
-// numbers with their units, as in "1m30s" and "1 minute and 30 seconds".
-func Duration(s string) (time.Duration, error) { return duration(s, 0, "of zero or more") }
-
-// PositiveDuration is like Duration, but refuses zero.
-func PositiveDuration(s string) (time.Duration, error) { return duration(s, 1, "above zero") }
-
-func duration(s string, least time.Duration, want string) (time.Duration, error) {
-	s = strings.TrimPrefix(s, "+")
-	d, err := time.ParseDuration(goSyntax(s))
-	switch {
-	case err != nil || d < least:
-		return 0, fmt.Errorf("want a duration %s, %s", want, durationForms)
-	case d >= 1000*time.Second && !strings.ContainsFunc(s, unicode.IsLetter):
-		return 0, fmt.Errorf("a number from 1000 up needs a unit: write %.20sms for %v, or %.20ss for %v", s, d/1000, s, d)
-	case d > 0 && d < time.Millisecond:
-		return 0, errors.New("want a duration of at least 1ms, " + durationForms)
-	}
-	return d, nil
-}
-
-// goSyntax returns a duration as time.ParseDuration wants it, or else "".
-func goSyntax(s string) (out string) {
-	for s != "" {
-		var number, word string
-		number, s = cutWhile(s, func(r rune) bool { return r == '.' || '0' <= r && r <= '9' })
-		word, s = cutWhile(strings.TrimLeftFunc(s, isBlank), unicode.IsLetter)
-		alone := out == "" && s == ""
-		if number == "" || goUnit(word) == "" || word == "" && !alone {
-			return ""
-		}
-		out += number + goUnit(word)
-		rest := strings.TrimLeftFunc(strings.TrimPrefix(s, ","), isBlank)
-		rest = strings.TrimLeftFunc(strings.TrimPrefix(rest, "and"), isBlank)
-		if rest != "" {
-			s = rest
-		}
-	}
-	return out
-}
-
-func cutWhile(s string, keep func(rune) bool) (head, tail string) {
-	tail = strings.TrimLeftFunc(s, keep)
-	return s[:len(s)-len(tail)], tail
-}
-
-func goUnit(word string) string {
-	switch word {
-	case "ns", "nanosecond", "nanoseconds":
-		return "ns"
-	case "us", "µs", "μs", "microsecond", "microseconds":
-		return "us"
-	case "ms", "msec", "msecs", "millis", "millisecond", "milliseconds":
-		return "ms"
-	case "", "s", "sec", "secs", "second", "seconds":
-		return "s"
-	case "m", "min", "mins", "minute", "minutes":
-		return "m"
-	case "h", "hr", "hrs", "hour", "hours":
-		return "h"
-	}
-	return ""
 }
