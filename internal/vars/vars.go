@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"github.com/health/health/internal/envvalue"
 	"github.com/health/health/internal/safetext"
@@ -18,13 +17,14 @@ import (
 
 // A Set is an unchanging set of variables. It is safe for concurrent use.
 type Set struct {
-	Err      error             // It says what is wrong with the prefix.
-	prefix   string            // It ends in '_'.
-	base     map[string]string // This is the environment.
-	layer    map[string]string // This is the layer that Override replaces.
-	values   map[string]string // This is the layer over the base, without the empty values.
-	words    []word            // These are the names of the values, sorted.
-	searched atomic.Int64      // Slips has taken this many steps.
+	Err    error             // It says what is wrong with the prefix.
+	prefix string            // It ends in '_'.
+	base   map[string]string // This is the environment.
+	layer  map[string]string // This is the layer that Override replaces.
+	values map[string]string // This is the layer over the base, without the empty values.
+	words  []word            // These are the names of the values, sorted.
+
+	flagSearch search // All calls of Slips share it, since checks may be registered one at a time.
 }
 
 // New returns a set with no layer. It keeps base.
