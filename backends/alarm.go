@@ -1,6 +1,8 @@
 package backends
 
-import "time"
+import (
+	"time"
+)
 
 // An alarm is a timer that the set's lock guards. Once it is stopped or set
 // again, its old function is sure not to run.

@@ -30,7 +30,7 @@ import (
 	"time"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/safetext"
+	"github.com/health/health/checkkit"
 	"github.com/health/health/internal/validate"
 )
 
@@ -110,13 +110,13 @@ func New(cfg Config) (*Set, error) {
 	if cfg.Mesh > MeshAuto {
 		errs = append(errs, fmt.Errorf("backends: Config.Mesh is %d; use MeshOff, MeshOn or MeshAuto", cfg.Mesh))
 	} else if cfg.Mesh != MeshOff && !validAddr(cfg.Service) {
-		errs = append(errs, fmt.Errorf("backends: this mesh mode needs Config.Service as host:port, not %s", safetext.Quote(cfg.Service)))
+		errs = append(errs, fmt.Errorf("backends: this mesh mode needs Config.Service as host:port, not %s", checkkit.Quote(cfg.Service)))
 	}
 	if cfg.Concurrency < 0 {
 		errs = append(errs, errors.New("backends: Config.Concurrency must not be negative"))
 	}
-	errs = append(errs, validate.Duration("backends: Config.Interval", cfg.Interval))
-	errs = append(errs, validate.Duration("backends: Config.Timeout", cfg.Timeout))
+	errs = append(errs, checkkit.ValidateDuration("backends: Config.Interval", cfg.Interval))
+	errs = append(errs, checkkit.ValidateDuration("backends: Config.Timeout", cfg.Timeout))
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
@@ -151,7 +151,7 @@ func (s *Set) Update(ready, notReady []string) error {
 	for _, list := range [][]string{ready, notReady} {
 		for _, addr := range list {
 			if !validAddr(addr) {
-				return fmt.Errorf("backends: address %s is not host:port", safetext.Quote(addr))
+				return fmt.Errorf("backends: address %s is not host:port", checkkit.Quote(addr))
 			}
 		}
 	}

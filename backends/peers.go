@@ -10,8 +10,7 @@ import (
 	"time"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/safetext"
-	"github.com/health/health/internal/validate"
+	"github.com/health/health/checkkit"
 )
 
 // PeersConfig configures [Peers]. The zero value works.
@@ -70,7 +69,7 @@ func NewPeers(cfg PeersConfig) (*Peers, error) {
 		Timeout:     cmp.Or(cfg.Timeout, time.Second),
 		Concurrency: cmp.Or(cfg.Concurrency, peersConcurrency),
 	})
-	if err := errors.Join(err, validate.Wait("backends: PeersConfig.Linger", cfg.Linger)); err != nil {
+	if err := errors.Join(err, checkkit.ValidateWait("backends: PeersConfig.Linger", cfg.Linger)); err != nil {
 		return nil, err
 	}
 	set.control = nil // there is nobody to overrule
@@ -95,7 +94,7 @@ func (p *Peers) Follow(holdings map[string][]string) error {
 	for addr, holds := range holdings {
 		old := p.known[addr]
 		if old == nil && !validAddr(addr) {
-			p.malformed = max(p.malformed, safetext.Quote(addr))
+			p.malformed = max(p.malformed, checkkit.Quote(addr))
 			continue
 		}
 		p.listLocked(addr, holds, old)

@@ -107,7 +107,7 @@ func TestAMalformedPeerSpoilsNothing(t *testing.T) {
 		assert.NoError(t, m.Check(t.Context()))
 		m.pod(a).Fail(health.NoGrace(errRefused))
 		m.picks(time.Second, "")
-		assert.True(t, health.IsExcused(m.Check(t.Context())))
+		assert.Equal(t, health.OutcomeExcused, health.OutcomeOf(m.Check(t.Context())))
 		m.Close()
 		assert.ErrorIs(t, m.Follow(nil), health.ErrClosed)
 	})

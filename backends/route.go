@@ -1,6 +1,8 @@
 package backends
 
-import "fmt"
+import (
+	"fmt"
+)
 
 // A route says whether traffic goes to the pods or to the Service, or how far
 // the search for a mesh has come. MeshOff is always viaPods, and MeshOn always

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/health/health/checkkit"
 	"github.com/health/health/internal/probemark"
-	"github.com/health/health/internal/safetext"
 )
 
 // maxTarget is the longest text that can name a model and its version.
@@ -152,7 +152,7 @@ func code(ok bool) int {
 }
 
 func refuseUnknown(w http.ResponseWriter, path string) {
-	respond(w, http.StatusNotFound, body{Error: "no model is known at " + safetext.Quote(path)})
+	respond(w, http.StatusNotFound, body{Error: "no model is known at " + checkkit.Quote(path)})
 }
 
 func respond(w http.ResponseWriter, status int, b body) {

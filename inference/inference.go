@@ -27,8 +27,6 @@ import (
 
 	"github.com/health/health"
 	"github.com/health/health/checkkit"
-	"github.com/health/health/internal/safetext"
-	"github.com/health/health/internal/validate"
 )
 
 const (
@@ -103,7 +101,7 @@ func New(reg *health.Registry, cfg Config) (*Server, error) {
 	if reg == nil {
 		errs = append(errs, errors.New("inference: the registry is nil"))
 	}
-	errs = append(errs, validate.Duration("inference: Config.RetryAfter", cfg.RetryAfter))
+	errs = append(errs, checkkit.ValidateDuration("inference: Config.RetryAfter", cfg.RetryAfter))
 	cfg.RetryAfter = cmp.Or(cfg.RetryAfter, time.Second)
 	s := &Server{reg: reg, cfg: cfg}
 	changed := make(chan struct{})
@@ -239,9 +237,9 @@ func (s *Server) prepare(id Model) (health.Check, *model, error) {
 
 func (id Model) describe() string {
 	if id.Version == "" {
-		return "model " + safetext.Quote(id.Name)
+		return "model " + checkkit.Quote(id.Name)
 	}
-	return "model " + safetext.Quote(id.Name) + " version " + safetext.Quote(id.Version)
+	return "model " + checkkit.Quote(id.Name) + " version " + checkkit.Quote(id.Version)
 }
 
 // CheckName returns the name of the model's check, for a group or a variable.

@@ -24,9 +24,8 @@ import (
 	"time"
 
 	"github.com/health/health"
+	"github.com/health/health/checkkit"
 	"github.com/health/health/internal/logqueue"
-	"github.com/health/health/internal/safetext"
-	"github.com/health/health/internal/validate"
 )
 
 // Config configures a [Reloader]. The zero value reads nothing.
@@ -58,7 +57,7 @@ type Reloader struct {
 // that a replica in maintenance is not ready for a moment after a restart. A bad
 // value is an error here, as it would be in the environment.
 func New(reg *health.Registry, cfg Config) (*Reloader, error) {
-	err := validate.Duration("reload: Config.Interval", cfg.Interval)
+	err := checkkit.ValidateDuration("reload: Config.Interval", cfg.Interval)
 	if reg == nil {
 		err = errors.Join(err, errors.New("reload: the registry is nil"))
 	}
@@ -166,7 +165,7 @@ func (r *Reloader) reportMissingDirs() {
 		missing := errors.Is(err, fs.ErrNotExist)
 		if missing && !r.missing[dir] {
 			r.log.Add(slog.LevelWarn, "health variable directory does not exist, so no file in it can have an effect", nil,
-				"dir", safetext.Line(dir, 256))
+				"dir", checkkit.Line(dir, 256))
 		}
 		r.missing[dir] = missing
 	}

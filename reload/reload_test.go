@@ -136,7 +136,7 @@ func TestAfterABadValueTheLastGoodSetStays(t *testing.T) {
 			write(t, dir, files{"HEALTH_DB_MODE": "off", "HEALTH_DB_GRACE": value})
 			time.Sleep(time.Minute)
 			assert.Equal(t, health.Observe, db(reg).Mode)
-			assert.True(t, health.IsDegraded(r.Check(t.Context())))
+			assert.Equal(t, health.OutcomeDegraded, health.OutcomeOf(r.Check(t.Context())))
 			assert.ErrorContains(t, r.Check(t.Context()), want)
 			assert.Equal(t, 1, out.count("HEALTH_DB_GRACE"))
 			_, err := reload.New(reg, reload.Config{Dirs: []string{dir}})

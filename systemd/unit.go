@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/health/health/checkkit"
 	"github.com/health/health/internal/envvalue"
-	"github.com/health/health/internal/safetext"
 )
 
 // writeLimit is how long a message waits for room in the socket.
@@ -29,7 +29,7 @@ func unitFromEnv() (unit, error) {
 		return u, nil
 	}
 	if len(u.socket) < 2 || u.socket[0] != '/' && u.socket[0] != '@' {
-		return unit{}, fmt.Errorf("NOTIFY_SOCKET is %s: want an absolute path, or @ and an abstract socket's name", safetext.Quote(u.socket))
+		return unit{}, fmt.Errorf("NOTIFY_SOCKET is %s: want an absolute path, or @ and an abstract socket's name", checkkit.Quote(u.socket))
 	}
 	usec, err := number("WATCHDOG_USEC")
 	if err != nil || usec == 0 {
@@ -56,7 +56,7 @@ func number(name string) (uint64, error) {
 	}
 	n, err := strconv.ParseUint(value, 10, 64)
 	if err != nil {
-		return 0, fmt.Errorf("%s is %s: want a whole number", name, safetext.Quote(value))
+		return 0, fmt.Errorf("%s is %s: want a whole number", name, checkkit.Quote(value))
 	}
 	return n, nil
 }
