@@ -1,7 +1,6 @@
 package kvstore
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -21,22 +20,23 @@ var errOverflow = fmt.Errorf("more than %d MiB of events were waiting for Apply"
 // A batch is what a watch has sent since the last batch.
 type batch struct {
 	events   []*clientv3.Event
-	newest   *mvccpb.KeyValue // the last to be put, or nil
-	size     int              // of the events, in bytes
+	newest   *mvccpb.KeyValue // the last key that was put, or nil
+	size     int              // the bytes that the events take
 	added    int64            // keys created, less keys deleted
 	revision int64            // what the cache shows after the events; zero if nothing came
-	behind   int64            // revisions by which the cluster was further, when it sent the last of them
-	progress bool             // etcd reported progress
+	behind   int64            // how many revisions the cluster was ahead when it sent the last event
+	progress bool             // whether etcd reported progress
 	end      error            // why nothing more will come
 }
 
 func (b *batch) add(resp clientv3.WatchResponse) {
 	if resp.IsProgressNotify() {
-		b.revision, b.progress = max(b.revision, resp.Header.Revision), true
+		b.revision = max(b.revision, resp.Header.Revision)
+		b.progress = true
 	}
 	b.events = append(b.events, resp.Events...)
 	for _, e := range resp.Events {
-		// Not the header's revision: while catching up, that runs ahead.
+		// The header's revision will not do, since it runs ahead while the watch catches up.
 		b.revision = max(b.revision, e.Kv.ModRevision)
 		b.size += eventOverhead + len(e.Kv.Key) + len(e.Kv.Value)
 		if e.PrevKv != nil { // kine sends it unasked
@@ -44,7 +44,10 @@ func (b *batch) add(resp clientv3.WatchResponse) {
 		}
 		if e.Type == clientv3.EventTypeDelete {
 			b.added--
-		} else if b.newest = e.Kv; e.IsCreate() {
+			continue
+		}
+		b.newest = e.Kv
+		if e.IsCreate() {
 			b.added++
 		}
 	}
@@ -65,8 +68,10 @@ type backlog struct {
 
 	mu       sync.Mutex
 	next     batch
-	caughtUp bool
-	behind   int64 // when it was first full
+	caughtUp bool // The consumer has caught up with the cluster at least once.
+
+	// firstLag is by how many revisions the consumer was behind when the backlog was first full.
+	firstLag int64
 }
 
 func newBacklog() *backlog {
@@ -76,18 +81,20 @@ func newBacklog() *backlog {
 // fill reads a watch that began at from. It returns the revision at which to go on
 // if the backlog is full, and otherwise why nothing more will come.
 func (q *backlog) fill(responses clientv3.WatchChan, from int64) (resume int64, end error) {
+	isOld := func(e *clientv3.Event) bool { return e.Kv.ModRevision < from }
 	for resp := range responses {
 		// A member that was behind when the watch began may send what the cache
 		// shows already, and that would set it back.
 		if len(resp.Events) > 0 {
-			resp.Events = slices.DeleteFunc(resp.Events, func(e *clientv3.Event) bool { return e.Kv.ModRevision < from })
+			resp.Events = slices.DeleteFunc(resp.Events, isOld)
 			if len(resp.Events) == 0 {
 				continue
 			}
 		}
-		if end = resp.Err(); end == nil {
-			q.change(func() { resume, end = q.addLocked(resp) })
+		if err := resp.Err(); err != nil {
+			return 0, err
 		}
+		q.change(func() { resume, end = q.addLocked(resp) })
 		if resume != 0 || end != nil {
 			return resume, end
 		}
@@ -95,18 +102,27 @@ func (q *backlog) fill(responses clientv3.WatchChan, from int64) (resume int64, 
 	return 0, errors.New("the watch ended")
 }
 
+// addLocked takes in one response. If that fills the backlog, it returns either the
+// revision at which a later watch goes on, or errOverflow.
 func (q *backlog) addLocked(resp clientv3.WatchResponse) (resume int64, end error) {
 	b := &q.next
-	alone := b.size == 0 // one response may be of any size, or it could never be applied
-	if b.add(resp); b.size <= backlogLimit || alone && q.caughtUp || len(resp.Events) == 0 {
+	// One response alone may be of any size, or it could never be applied.
+	anySizeFits := b.size == 0 && q.caughtUp
+	b.add(resp)
+	if b.size <= backlogLimit || anySizeFits || len(resp.Events) == 0 {
 		return 0, nil
 	}
-	if q.behind = cmp.Or(q.behind, b.behind+int64(len(b.events))); q.caughtUp || b.behind > 2*q.behind { // or the writers are the faster
+	if q.firstLag == 0 {
+		q.firstLag = b.behind + int64(len(b.events))
+	}
+	writersAreFaster := b.behind > 2*q.firstLag
+	if q.caughtUp || writersAreFaster {
 		*b = batch{}
 		return 0, errOverflow
 	}
+	// A signal that is left over from an earlier batch must not start the next watch.
 	select {
-	case <-q.taken: // an earlier batch
+	case <-q.taken:
 	default:
 	}
 	return b.revision + 1, nil
@@ -129,7 +145,10 @@ func (q *backlog) take() batch {
 	defer q.mu.Unlock()
 	b := q.next
 	q.next = batch{}
-	q.caughtUp = q.caughtUp || b.revision != 0 && b.behind <= 0 && b.size < backlogLimit/4
+	reachesPresent := b.revision != 0 && b.behind <= 0
+	if reachesPresent && b.size < backlogLimit/4 {
+		q.caughtUp = true
+	}
 	signal(q.taken)
 	return b
 }

@@ -32,7 +32,8 @@ func markOf(under lease, value string) mark {
 }
 
 func (m mark) matches(record *mvccpb.KeyValue) bool {
-	return m == markOf(lease{clientv3.LeaseID(record.Lease), m.lease.shared}, string(record.Value))
+	under := lease{id: clientv3.LeaseID(record.Lease), shared: m.lease.shared}
+	return m == markOf(under, string(record.Value))
 }
 
 // maxAttempts bounds the writes that a claim remembers.
@@ -88,7 +89,8 @@ func (c *claim) noteRead(record *mvccpb.KeyValue) (ours bool) {
 	defer c.mu.Unlock()
 	found, ours := c.recognizeLocked(record)
 	if ours {
-		c.held, c.revision = &found, record.ModRevision
+		c.held = &found
+		c.revision = record.ModRevision
 	} else {
 		c.revision = 0
 	}
@@ -112,7 +114,8 @@ func (c *claim) noteAttempt(m mark) {
 func (c *claim) noteWritten(m mark, revision int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.held, c.revision = &m, revision
+	c.held = &m
+	c.revision = revision
 }
 
 // isEmpty reports whether we have never tried to write.

@@ -51,7 +51,7 @@ var (
 	// ErrRecordMissing means that the key of a [Registration] or a [Record] does not exist.
 	ErrRecordMissing = cause("this replica's record is missing", "record is missing")
 
-	// ErrRecordReplaced means that it was overwritten.
+	// ErrRecordReplaced means that the key of a [Registration] or a [Record] was overwritten.
 	ErrRecordReplaced = cause("this replica's record was overwritten", "record was overwritten")
 
 	// ErrRecordOutdated is a [Registration]'s warning that etcd has not taken its latest value.
@@ -64,22 +64,34 @@ func cause(text, reason string) error { return health.WithReason(errors.New(text
 func classify(raw error) error {
 	err := rpctypes.Error(raw)
 	code := status.Code(raw)
+	noLeader := isAny(err, rpctypes.ErrNoLeader, rpctypes.ErrLeaderChanged,
+		rpctypes.ErrNotLeader, rpctypes.ErrTimeoutDueToLeaderFail)
+	loginRefused := isAny(err, rpctypes.ErrAuthFailed, rpctypes.ErrUserEmpty,
+		rpctypes.ErrInvalidAuthToken, rpctypes.ErrAuthOldRevision)
+	timedOut := isAny(err, context.DeadlineExceeded, rpctypes.ErrTimeout,
+		rpctypes.ErrTimeoutDueToConnectionLost, rpctypes.ErrTimeoutWaitAppliedIndex)
 	switch {
-	case isAny(err, rpctypes.ErrNoLeader, rpctypes.ErrLeaderChanged, rpctypes.ErrNotLeader, rpctypes.ErrTimeoutDueToLeaderFail):
+	case noLeader:
 		return fmt.Errorf("%w: %w", ErrNoQuorum, err)
-	case isAny(err, rpctypes.ErrAuthFailed, rpctypes.ErrUserEmpty, rpctypes.ErrInvalidAuthToken, rpctypes.ErrAuthOldRevision),
-		code == codes.Unauthenticated,
-		// gRPC keeps only the text of a failed TLS handshake.
-		code == codes.Unavailable && strings.Contains(raw.Error(), "tls: ") && strings.Contains(raw.Error(), "certificate"):
+	case loginRefused || code == codes.Unauthenticated || isBadCertificate(raw):
 		return fmt.Errorf("%w: %w", ErrCredentials, err)
-	case isAny(err, context.DeadlineExceeded, rpctypes.ErrTimeout, rpctypes.ErrTimeoutDueToConnectionLost, rpctypes.ErrTimeoutWaitAppliedIndex),
-		code == codes.DeadlineExceeded:
+	case timedOut || code == codes.DeadlineExceeded:
 		return fmt.Errorf("etcd %w: %w", ErrTimeout, err)
 	case code == codes.Unavailable:
 		return fmt.Errorf("%w: %w", ErrUnreachable, err)
 	default:
 		return checkkit.OrReason(fmt.Errorf("etcd: %w", err), "request refused")
 	}
+}
+
+// isBadCertificate reports whether a TLS handshake failed over a certificate.
+// gRPC keeps only the text of such a failure.
+func isBadCertificate(raw error) bool {
+	if status.Code(raw) != codes.Unavailable {
+		return false
+	}
+	text := raw.Error()
+	return strings.Contains(text, "tls: ") && strings.Contains(text, "certificate")
 }
 
 // warnUnlessCrashed returns the result of an attempt that could not tell.
@@ -96,14 +108,15 @@ func refused(doing, key string, err error) error {
 	case err == nil:
 		return nil
 	case errors.Is(err, rpctypes.ErrPermissionDenied):
-		return health.WithReason(fmt.Errorf("%s %q: give the client's user that permission: %w", doing, key, err), "permission denied")
+		denied := fmt.Errorf("%s %q: give the client's user that permission: %w", doing, key, err)
+		return health.WithReason(denied, "permission denied")
 	}
 	return fmt.Errorf("%s %q: %w", doing, key, err)
 }
 
-// insight ranks the failures of one attempt: a member that says what is wrong
+// informativeness ranks the failures of one attempt: a member that says what is wrong
 // tells more than one that is silent or gone.
-func insight(err error) int {
+func informativeness(err error) int {
 	switch {
 	case err == nil:
 		return 0
@@ -125,7 +138,10 @@ func isTooLarge(err error) bool { return status.Code(err) == codes.ResourceExhau
 // isUnsupported reports whether the server lacks a call or an option, as kine may.
 // Of leases it says so only in words.
 func isUnsupported(err error) bool {
-	return status.Code(err) == codes.Unimplemented || err != nil && strings.HasSuffix(err.Error(), "is not supported")
+	if err == nil {
+		return false
+	}
+	return status.Code(err) == codes.Unimplemented || strings.HasSuffix(err.Error(), "is not supported")
 }
 
 func isAny(err error, targets ...error) bool {

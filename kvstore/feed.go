@@ -1,20 +1,16 @@
 package kvstore
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	mathrand "math/rand/v2"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
@@ -40,7 +36,8 @@ type FeedConfig struct {
 
 // mirroring returns the configuration with a Load and an Apply that call Mirror.
 func (cfg FeedConfig) mirroring() FeedConfig {
-	mirror, values := cfg.Mirror, map[string]string{}
+	mirror := cfg.Mirror
+	values := map[string]string{}
 	name := func(kv *mvccpb.KeyValue) string { return strings.TrimPrefix(string(kv.Key), cfg.Prefix) }
 	return FeedConfig{
 		Prefix: cfg.Prefix,
@@ -53,8 +50,10 @@ func (cfg FeedConfig) mirroring() FeedConfig {
 		},
 		Apply: func(events []*clientv3.Event) error {
 			for _, e := range events {
-				if values[name(e.Kv)] = string(e.Kv.Value); e.Type == clientv3.EventTypeDelete {
+				if e.Type == clientv3.EventTypeDelete {
 					delete(values, name(e.Kv))
+				} else {
+					values[name(e.Kv)] = string(e.Kv.Value)
 				}
 			}
 			return mirror(values)
@@ -97,7 +96,8 @@ func NewFeed(client *clientv3.Client, cfg FeedConfig) *Feed {
 // Validate reports what is missing from the configuration.
 func (f *Feed) Validate() error {
 	if f.cfg.Load == nil || f.cfg.Apply == nil || f.cfg.Mirror != nil {
-		return errors.Join(validateClient(f.client), errors.New("kvstore: FeedConfig needs both Load and Apply, or else Mirror alone"))
+		err := errors.New("kvstore: FeedConfig needs both Load and Apply, or else Mirror alone")
+		return errors.Join(validateClient(f.client), err)
 	}
 	return validateClient(f.client)
 }
@@ -110,13 +110,17 @@ func (f *Feed) Run(ctx context.Context) error {
 		return err
 	}
 	var already bool
-	f.update(func(s *feedState) { already, s.running = s.running, true })
+	f.update(func(s *feedState) {
+		already = s.running
+		s.running = true
+	})
 	if already {
 		return errors.New("kvstore: the feed is already running")
 	}
 	defer f.update(func(s *feedState) { *s = feedState{} })
 
-	for pause := time.Duration(0); ; {
+	var pause time.Duration
+	for {
 		r, err := f.follow(ctx)
 		f.update(func(s *feedState) { s.problem = err })
 		pause = r.pauseAfter(pause)
@@ -130,142 +134,21 @@ func (f *Feed) Run(ctx context.Context) error {
 	}
 }
 
-// A round is how one call of follow spent its time.
-type round struct {
-	watched time.Duration // with an open watch
-	wasted  time.Duration // in the call of Load or Apply that failed
-}
-
-// pauseAfter returns the longest pause before the next round. It doubles while
-// rounds fail early, and is longer after a failure that was costly.
-func (r round) pauseAfter(last time.Duration) time.Duration {
-	const first, usual, longest = 50 * time.Millisecond, 2 * time.Second, 30 * time.Second
-	if r.watched-r.wasted > usual {
-		last = 0
-	}
-	return min(max(first, 2*last, 2*r.wasted), max(usual, 8*r.wasted), longest)
-}
-
-// follow loads the cache if need be, then watches until something goes wrong.
-func (f *Feed) follow(ctx context.Context) (r round, err error) {
-	ctx, cancel := context.WithCancelCause(clientv3.WithRequireLeader(ctx))
-	defer cancel(nil)
-	if c := f.snapshot().cache; c.applied == 0 || c.wrong {
-		if r.wasted, err = f.load(ctx); err != nil {
-			return r, err
-		}
-	}
-
-	f.update(func(s *feedState) {
-		if s.restart = cancel; s.cache.wrong {
-			cancel(s.problem)
-		}
-	})
-	defer f.update(func(s *feedState) { s.restart, s.stream, s.askFrom, s.silent = nil, nil, time.Time{}, time.Time{} })
-	opened, waiting := time.Now(), newBacklog()
-	var reader sync.WaitGroup
-	reader.Go(func() { waiting.end(f.watch(ctx, waiting)) })
-	r.wasted, err = f.drain(ctx, waiting)
-	r.watched = time.Since(opened)
-	cancel(nil)
-	reader.Wait()
-	return r, err
-}
-
-// watch fills the backlog, with one watch after another, and returns why it cannot go on.
-func (f *Feed) watch(ctx context.Context, waiting *backlog) error {
-	for from := f.snapshot().cache.applied + 1; ; {
-		one, stop := context.WithCancel(ctx)
-		w, err := f.openWatch(one, from)
-		if err == nil {
-			f.update(func(s *feedState) { s.stream = w.stream })
-			from, err = waiting.fill(w.responses, from)
-			f.update(func(s *feedState) { s.stream = nil })
-		}
-		if stop(); err != nil {
-			return err
-		}
-		select {
-		case <-waiting.taken:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
-
-// load replaces the cache. If Load fails, it returns how long that took.
-func (f *Feed) load(ctx context.Context) (time.Duration, error) {
-	f.update(func(s *feedState) { s.cache = cacheState{} })
-	kvs, revision, err := f.list(ctx)
-	if err != nil {
-		return 0, fmt.Errorf("listing: %w", err)
-	}
-	return f.consume("Load", func() error { return f.cfg.Load(kvs) }, func(s *feedState) {
-		s.cache = cacheState{loaded: revision, applied: revision, audited: revision, keys: int64(len(kvs))}
-		s.landmark = landmark{}
-		if len(kvs) > 0 {
-			s.landmark = landmarkOf(slices.MaxFunc(kvs, func(a, b *mvccpb.KeyValue) int { return cmp.Compare(a.ModRevision, b.ModRevision) }))
-		}
-		s.nextSurvey = time.Now().Add(surveyGap)
-		s.problem = nil
-	})
-}
-
-// drain applies the backlog until the watch ends. If Apply fails, it returns how
-// long that took.
-func (f *Feed) drain(ctx context.Context, waiting *backlog) (time.Duration, error) {
-	for {
-		b := waiting.take()
-		advance := func(s *feedState) { s.advance(b) }
-		if len(b.events) == 0 {
-			f.update(advance)
-		} else if wasted, err := f.consume("Apply", func() error { return f.cfg.Apply(b.events) }, advance); err != nil {
-			return wasted, err
-		}
-		if b.end == nil {
-			continue
-		}
-		// Watching again would only meet the same events, or the lack of them.
-		if isAny(b.end, rpctypes.ErrCompacted, errOverflow) || isTooLarge(b.end) {
-			f.update(func(s *feedState) { s.cache = cacheState{} })
-		} else if ctx.Err() != nil {
-			b.end = context.Cause(ctx)
-		}
-		return 0, fmt.Errorf("watching: %w", b.end)
-	}
-}
-
-// consume runs the application's code, and then records its success with done.
-// If the code fails, it returns how long that took.
-func (f *Feed) consume(name string, call func() error, done func(*feedState)) (time.Duration, error) {
-	began := time.Now()
-	f.update(func(s *feedState) { s.busy = began })
-	err := call()
-	f.update(func(s *feedState) {
-		if s.busy = (time.Time{}); err != nil {
-			s.cache = cacheState{}
-		} else {
-			done(s)
-		}
-	})
-	if err != nil {
-		return time.Since(began), fmt.Errorf("%s: %w", name, err)
-	}
-	return 0, nil
-}
-
 // reload has the cache loaded again, unless that has happened since it was seen.
 func (f *Feed) reload(seen cacheState, why error) {
 	f.update(func(s *feedState) {
 		if s.cache.loaded != seen.loaded {
 			return
 		}
-		if s.cache.wrong, s.problem = true, why; s.restart != nil {
-			s.restart(why)
+		s.cache.wrong = true
+		s.problem = why
+		if s.endWatch != nil {
+			s.endWatch(why)
 		}
 	})
 }
 
+// update changes the state under the lock, and wakes the attempts that wait for a change.
 func (f *Feed) update(change func(*feedState)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

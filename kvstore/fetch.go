@@ -23,38 +23,67 @@ func (f *Feed) toPrefixEnd() clientv3.OpOption {
 // list returns the prefix as it is at one revision. It asks for everything at
 // once, since etcd counts all remaining keys for each page, and turns to pages
 // only when a reply is too large.
-func (f *Feed) list(ctx context.Context, opts ...clientv3.OpOption) (kvs []*mvccpb.KeyValue, revision int64, err error) {
-	const firstLimit = 1 << 14
-	var limit int64 // zero: none
-	var fits int    // the bytes in the largest page so far
-	for key := f.firstKey(); ; {
-		from, request := key, slices.Concat(opts, []clientv3.OpOption{f.toPrefixEnd(), clientv3.WithRev(revision), clientv3.WithLimit(limit)})
-		pageCtx, cancel := context.WithCancel(ctx)
-		page, err := race(pageCtx, f.client, time.Second, func(ctx context.Context) (*clientv3.GetResponse, error) {
-			return f.client.Get(ctx, from, request...)
-		})
-		cancel()
-		if isTooLarge(err) && limit != 1 {
-			limit = max(cmp.Or(limit, 4*firstLimit)/4, 1)
+func (f *Feed) list(ctx context.Context, opts ...clientv3.OpOption) ([]*mvccpb.KeyValue, int64, error) {
+	var (
+		kvs      []*mvccpb.KeyValue
+		revision int64 // The first page sets it for the others.
+		pages    pager
+	)
+	from := f.firstKey()
+	for {
+		bounds := []clientv3.OpOption{f.toPrefixEnd(), clientv3.WithRev(revision), clientv3.WithLimit(pages.limit)}
+		page, err := f.getPage(ctx, from, slices.Concat(opts, bounds))
+		if isTooLarge(err) && pages.limit != 1 {
+			pages.shrink()
 			continue
 		}
 		if err != nil {
 			return nil, 0, err
 		}
-		kvs, revision = append(kvs, page.Kvs...), cmp.Or(revision, page.Header.Revision)
+		kvs = append(kvs, page.Kvs...)
+		revision = cmp.Or(revision, page.Header.Revision)
 		if !page.More || len(page.Kvs) == 0 {
 			return kvs, revision, nil
 		}
-		key = string(kvs[len(kvs)-1].Key) + "\x00"
+		from = string(kvs[len(kvs)-1].Key) + "\x00"
+		pages.growAfter(page.Kvs)
+	}
+}
 
-		// A few large values must not keep the pages short for good.
-		size := 0
-		for _, kv := range page.Kvs {
-			size += len(kv.Key) + len(kv.Value)
-		}
-		if fits = max(fits, size); 2*size <= fits {
-			limit *= 2
-		}
+func (f *Feed) getPage(ctx context.Context, from string, opts []clientv3.OpOption) (*clientv3.GetResponse, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	return race(ctx, f.client, time.Second, func(ctx context.Context) (*clientv3.GetResponse, error) {
+		return f.client.Get(ctx, from, opts...)
+	})
+}
+
+// A pager chooses how many keys to ask for at once.
+type pager struct {
+	limit       int64 // Zero means all keys.
+	largestPage int   // in bytes
+}
+
+// shrink lowers the limit after a reply that was too large.
+func (p *pager) shrink() {
+	const firstLimit = 1 << 14
+	if p.limit == 0 {
+		p.limit = firstLimit
+		return
+	}
+	p.limit = max(p.limit/4, 1)
+}
+
+// growAfter doubles the limit if twice this page is known to fit. A few large values
+// must not keep the pages short for good.
+func (p *pager) growAfter(page []*mvccpb.KeyValue) {
+	size := 0
+	for _, kv := range page {
+		size += len(kv.Key) + len(kv.Value)
+	}
+	p.largestPage = max(p.largestPage, size)
+	if 2*size <= p.largestPage {
+		p.limit *= 2
 	}
 }
 
@@ -73,40 +102,8 @@ func (f *Feed) openWatch(ctx context.Context, from int64) (watch, error) {
 		ctx = metadata.AppendToOutgoingContext(ctx, "health-feed", fmt.Sprint(f.id, f.watches.Add(1)%16))
 		stream, _ := metadata.FromOutgoingContext(ctx)
 		// kine reports progress only to a watch that has asked for it here.
-		responses := f.client.Watch(ctx, f.firstKey(), f.toPrefixEnd(), clientv3.WithRev(from), clientv3.WithFragment(), clientv3.WithProgressNotify())
+		responses := f.client.Watch(ctx, f.firstKey(), f.toPrefixEnd(),
+			clientv3.WithRev(from), clientv3.WithFragment(), clientv3.WithProgressNotify())
 		return watch{responses, stream}, context.Cause(ctx)
 	})
-}
-
-// race is hedge for a call that has no deadline, and is too costly to make in
-// waves. If the client has other endpoints, it adds one call after patience, and
-// more at doubling intervals. The first to return wins, and its context lasts as
-// long as ctx; the others are cancelled. call must return when its context ends.
-func race[T any](ctx context.Context, client *clientv3.Client, patience time.Duration, call func(context.Context) (T, error)) (T, error) {
-	type entrant struct {
-		index int
-		reply[T]
-	}
-	first := make(chan entrant, 1)
-	var cancels []context.CancelFunc
-	for ; ; patience *= 2 {
-		if index := len(cancels); index == 0 || len(client.Endpoints()) > 1 {
-			ctx, cancel := context.WithCancel(ctx)
-			cancels = append(cancels, cancel)
-			goCall(ctx, call, func(r reply[T]) {
-				select {
-				case first <- entrant{index, r}:
-				default:
-				}
-			})
-		}
-		select {
-		case r := <-first:
-			for _, cancel := range slices.Delete(cancels, r.index, r.index+1) {
-				cancel()
-			}
-			return r.value, r.err
-		case <-time.After(patience):
-		}
-	}
 }

@@ -18,12 +18,16 @@ import (
 // read makes a linearizable read.
 func read(ctx context.Context, client *clientv3.Client, req *pb.RangeRequest) (*pb.RangeResponse, error) {
 	stub := pb.NewKVClient(client.ActiveConnection())
-	return hedge(ctx, client, func(ctx context.Context) (*pb.RangeResponse, error) { return stub.Range(ctx, req) })
+	return hedge(ctx, client, func(ctx context.Context) (*pb.RangeResponse, error) {
+		return stub.Range(ctx, req)
+	})
 }
 
 // readWrapped reads through whatever wraps client.KV, such as a namespace. It
 // hides the cause of a failure, so it only ever follows read.
-func readWrapped(ctx context.Context, client *clientv3.Client, key string, opts ...clientv3.OpOption) (*pb.RangeResponse, error) {
+func readWrapped(
+	ctx context.Context, client *clientv3.Client, key string, opts ...clientv3.OpOption,
+) (*pb.RangeResponse, error) {
 	return hedge(ctx, client, func(ctx context.Context) (*pb.RangeResponse, error) {
 		resp, err := client.Get(ctx, key, opts...)
 		return (*pb.RangeResponse)(resp), err
@@ -40,10 +44,11 @@ type reply[T any] struct {
 // could otherwise end the process with a panic.
 func goCall[T any](ctx context.Context, call func(context.Context) (T, error), done func(reply[T])) {
 	var value T
-	checkkit.Go(func() (err error) {
+	run := func() (err error) {
 		value, err = call(ctx)
 		return err
-	}, func(err error) { done(reply[T]{value, err}) })
+	}
+	checkkit.Go(run, func(err error) { done(reply[T]{value, err}) })
 }
 
 // hedge makes a call that does no harm twice, and repeats it until some member answers.
@@ -62,7 +67,8 @@ func hedge[T any](parent context.Context, client *clientv3.Client, call func(con
 	if client.Ctx().Err() != nil {
 		return none, health.NoGrace(ErrClientClosed)
 	}
-	start, total := time.Now(), checkkit.TimeLeft(parent)
+	start := time.Now()
+	total := checkkit.TimeLeft(parent)
 	ctx, cancel := checkkit.EndEarly(clientv3.WithRequireLeader(parent))
 	defer cancel()
 
@@ -77,8 +83,9 @@ func hedge[T any](parent context.Context, client *clientv3.Client, call func(con
 	}
 	send()
 
-	var best error
-	waves, running := 0, 1
+	var best error // the failure that tells most
+	waves := 0
+	running := 1
 	at, more := waveTime(waves, total)
 	timer := time.NewTimer(at)
 	defer timer.Stop()
@@ -96,7 +103,7 @@ func hedge[T any](parent context.Context, client *clientv3.Client, call func(con
 			if isFinal(client, err) {
 				return none, err
 			}
-			if insight(err) >= insight(best) {
+			if informativeness(err) >= informativeness(best) {
 				best = err
 			}
 		case <-timer.C:
@@ -105,15 +112,17 @@ func hedge[T any](parent context.Context, client *clientv3.Client, call func(con
 				send()
 			}
 			waves++
-			if at, more = waveTime(waves, total); more {
+			at, more = waveTime(waves, total)
+			if more {
 				timer.Reset(at - time.Since(start))
 			}
 		case <-ctx.Done():
 			if errors.Is(ctx.Err(), context.Canceled) {
 				return none, ctx.Err()
 			}
-			silence := fmt.Errorf("etcd %w: no answer in %v (%w)", ErrTimeout, time.Since(start).Round(10*time.Millisecond), ctx.Err())
-			if insight(best) > insight(silence) {
+			waited := time.Since(start).Round(10 * time.Millisecond)
+			silence := fmt.Errorf("etcd %w: no answer in %v (%w)", ErrTimeout, waited, ctx.Err())
+			if informativeness(best) > informativeness(silence) {
 				return none, best
 			}
 			return none, silence
@@ -136,11 +145,17 @@ func waveTime(n int, total time.Duration) (time.Duration, bool) {
 
 // isFinal reports whether no other member could answer differently.
 func isFinal(client *clientv3.Client, err error) bool {
-	if isAny(err, rpctypes.ErrPermissionDenied, rpctypes.ErrAuthFailed, rpctypes.ErrUserEmpty, rpctypes.ErrCompacted, rpctypes.ErrFutureRev,
-		rpctypes.ErrLeaseNotFound, rpctypes.ErrNoSpace, rpctypes.ErrCorrupt, rpctypes.ErrRequestTooLarge,
-		health.ErrPanic) || isUnsupported(err) {
+	sameEverywhere := isAny(err,
+		rpctypes.ErrPermissionDenied, rpctypes.ErrAuthFailed, rpctypes.ErrUserEmpty,
+		rpctypes.ErrCompacted, rpctypes.ErrFutureRev, rpctypes.ErrLeaseNotFound,
+		rpctypes.ErrNoSpace, rpctypes.ErrCorrupt, rpctypes.ErrRequestTooLarge,
+		health.ErrPanic)
+	if sameEverywhere || isUnsupported(err) {
 		return true
 	}
+	if !isAny(err, ErrUnreachable, ErrCredentials) {
+		return false
+	}
 	// In this state, connecting has failed for every endpoint.
-	return isAny(err, ErrUnreachable, ErrCredentials) && client.ActiveConnection().GetState() == connectivity.TransientFailure
+	return client.ActiveConnection().GetState() == connectivity.TransientFailure
 }

@@ -19,10 +19,14 @@ type keeper struct {
 	claim   *claim
 	renewer renewer
 
-	tookOver bool          // the key has been ours once
-	lease    lease         // for the next write; zero if there is none
-	ttl      time.Duration // of the lease
-	extended time.Time     // when the lease last began anew
+	// tookOver is true once the key has been ours.
+	tookOver bool
+
+	// lease is the one that the next write uses, or zero if there is none. It lasts
+	// for ttl from extended, which is when it was granted or last renewed.
+	lease    lease
+	ttl      time.Duration
+	extended time.Time
 }
 
 // keep renews the lease, and writes the record if that is needed and allowed.
@@ -65,7 +69,7 @@ func (k *keeper) update(ctx context.Context, found *mvccpb.KeyValue, value strin
 // grantLease gets a new lease. The old one runs out by itself.
 func (k *keeper) grantLease(ctx context.Context, ttl time.Duration) error {
 	began := time.Now()
-	seconds := int64((ttl-1)/time.Second + 1)
+	seconds := int64((ttl-1)/time.Second + 1) // This rounds up.
 	granted, err := hedge(ctx, k.client, func(ctx context.Context) (*clientv3.LeaseGrantResponse, error) {
 		return k.client.Grant(ctx, seconds)
 	})
@@ -73,7 +77,8 @@ func (k *keeper) grantLease(ctx context.Context, ttl time.Duration) error {
 		return refused("getting a lease for", k.key, err)
 	}
 	k.lease = lease{id: granted.ID, shared: int64(granted.ID) == seconds}
-	k.ttl, k.extended = ttl, began
+	k.ttl = ttl
+	k.extended = began
 	return nil
 }
 
@@ -121,7 +126,8 @@ func (k *keeper) replace(ctx context.Context, found *mvccpb.KeyValue, op clientv
 	var revision int64
 	var otherwise []clientv3.Op
 	if found != nil {
-		revision, otherwise = found.ModRevision, []clientv3.Op{clientv3.OpGet(k.key)}
+		revision = found.ModRevision
+		otherwise = []clientv3.Op{clientv3.OpGet(k.key)}
 	}
 	unchanged := clientv3.Compare(clientv3.ModRevision(k.key), "=", revision)
 	return hedge(ctx, k.client, func(ctx context.Context) (*clientv3.TxnResponse, error) {

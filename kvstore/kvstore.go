@@ -65,7 +65,10 @@ func New(client *clientv3.Client, cfg Config) *Checker {
 
 // Validate reports a missing client or a wrong interval.
 func (c *Checker) Validate() error {
-	return errors.Join(validateClient(c.client), checkkit.ValidateWait("kvstore: Config.AlarmInterval", c.cfg.AlarmInterval))
+	return errors.Join(
+		validateClient(c.client),
+		checkkit.ValidateWait("kvstore: Config.AlarmInterval", c.cfg.AlarmInterval),
+	)
 }
 
 // Check makes the read.
@@ -97,7 +100,8 @@ func (c *Checker) checkAlarms(ctx context.Context) error {
 		}
 		return health.Degraded(err)
 	}
-	if err != nil && c.cfg.FailOnAlarm || errors.Is(err, health.ErrPanic) {
+	mayMissAlarm := err != nil && c.cfg.FailOnAlarm
+	if mayMissAlarm || errors.Is(err, health.ErrPanic) {
 		return warnUnlessCrashed(fmt.Errorf("cannot tell whether etcd has an alarm: %w", err))
 	}
 	return nil

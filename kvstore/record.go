@@ -61,7 +61,9 @@ func (r *Record) Check(ctx context.Context) error {
 }
 
 // readRecord returns what judge makes of a key, or why it cannot be read.
-func readRecord(ctx context.Context, client *clientv3.Client, key string, judge func([]*mvccpb.KeyValue) error) error {
+func readRecord(
+	ctx context.Context, client *clientv3.Client, key string, judge func([]*mvccpb.KeyValue) error,
+) error {
 	resp, err := read(ctx, client, &pb.RangeRequest{Key: []byte(key)})
 	if err == nil && judge(resp.Kvs) == nil {
 		return nil
@@ -70,7 +72,8 @@ func readRecord(ctx context.Context, client *clientv3.Client, key string, judge 
 		return err
 	}
 	// The raw read bypasses a namespace on client.KV, so look there too.
-	if resp, err = readWrapped(ctx, client, key); err != nil {
+	resp, err = readWrapped(ctx, client, key)
+	if err != nil {
 		return refused("reading", key, err)
 	}
 	return judge(resp.Kvs)
@@ -80,7 +83,8 @@ func (r *Record) judge(kvs []*mvccpb.KeyValue) error {
 	ours := r.cfg.Lease()
 	switch {
 	case len(kvs) == 0:
-		return fmt.Errorf("%w: %q was deleted or never written, or lease %x was revoked or has expired", ErrRecordMissing, r.cfg.Key, ours)
+		return fmt.Errorf("%w: %q was deleted or never written, or lease %x was revoked or has expired",
+			ErrRecordMissing, r.cfg.Key, ours)
 	case kvs[0].Lease == 0:
 		return fmt.Errorf("%w: %q is under no lease", ErrRecordReplaced, r.cfg.Key)
 	case kvs[0].Lease != int64(ours):

@@ -46,11 +46,11 @@ type Registration struct {
 	nudge   chan struct{} // asks Run for a round
 	claim   claim
 
-	mu      sync.Mutex
-	wish    wish
-	passed  bool          // the check has, at least once
-	problem error         // of the last round
-	next    chan struct{} // closed at the end of the next round to begin
+	mu            sync.Mutex
+	wish          wish
+	passed        bool          // The check has passed at least once.
+	problem       error         // why the last round failed, or nil
+	nextRoundDone chan struct{} // closed at the end of the next round to begin
 }
 
 // A wish is what is asked of the record.
@@ -61,22 +61,34 @@ type wish struct {
 }
 
 const (
-	ttlMargin   = 15 * time.Second // for the renewal before an outage, and for reconnecting after it
-	renewalGap  = 2 * time.Second  // at most
-	retryGap    = 250 * time.Millisecond
-	firstLook   = 250 * time.Millisecond // that Run waits for the first attempt
-	roundLimit  = 3 * time.Second
-	partingWait = 2 * time.Second
+	// ttlMargin is what the default TTL adds to the grace. It covers the time since the
+	// last renewal before an outage, and the time to reconnect after it.
+	ttlMargin = 15 * time.Second
+
+	// renewalGap is the longest pause between two rounds.
+	renewalGap = 2 * time.Second
+
+	// retryGap is the pause after a round that could not reach etcd.
+	retryGap = 250 * time.Millisecond
+
+	// firstAttemptWait is how long Run waits for the check's first attempt before it writes.
+	firstAttemptWait = 250 * time.Millisecond
+
+	// roundLimit is the longest that a round may take.
+	roundLimit = 3 * time.Second
+
+	// withdrawalLimit is how long Run tries to withdraw the record as it returns.
+	withdrawalLimit = 2 * time.Second
 )
 
 // NewRegistration returns a registration that does nothing until it is run.
 func NewRegistration(client *clientv3.Client, cfg RegistrationConfig) *Registration {
 	return &Registration{
-		client: client,
-		cfg:    cfg,
-		wish:   wish{value: cfg.Value},
-		nudge:  make(chan struct{}, 1),
-		next:   make(chan struct{}),
+		client:        client,
+		cfg:           cfg,
+		wish:          wish{value: cfg.Value},
+		nudge:         make(chan struct{}, 1),
+		nextRoundDone: make(chan struct{}),
 	}
 }
 
@@ -112,15 +124,16 @@ func (r *Registration) Run(ctx context.Context) error {
 	defer r.running.Store(false)
 	k := &keeper{client: r.client, key: r.cfg.Key, claim: &r.claim, renewer: renewer{client: r.client}}
 	defer func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), partingWait)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), withdrawalLimit)
 		defer cancel()
-		_ = k.withdraw(ctx) // or else its lease runs out
+		_ = k.withdraw(ctx) // If this fails, the record goes when its lease runs out.
 		k.renewer.hangUp()
 	}()
 
 	// The first pause lets an attempt show the registry, so that a replica which starts
 	// in maintenance is not announced for a moment.
-	pause, withdrawn := firstLook, false
+	pause := firstAttemptWait
+	withdrawn := false
 	for {
 		if err := r.rest(ctx, pause, withdrawn); err != nil {
 			return err
@@ -129,16 +142,18 @@ func (r *Registration) Run(ctx context.Context) error {
 	}
 }
 
-// rest returns nil when the next round is due, as it is at once if the record is no
-// longer to be as withdrawn as it was.
+// rest waits until the next round is due, and returns nil. withdrawn says whether the last
+// round was to withdraw the record. When that changes, the next round is due at once.
 func (r *Registration) rest(ctx context.Context, pause time.Duration, withdrawn bool) error {
-	for due := time.After(pause); ctx.Err() == nil; {
+	due := time.After(pause)
+	for ctx.Err() == nil {
 		var moved <-chan struct{}
 		w := r.wished()
 		if w.reg != nil {
 			moved = w.reg.Changed()
 		}
-		if withdrawn != (w.withdrawn() != nil) {
+		withdrawnNow := w.whyWithdrawn() != nil
+		if withdrawnNow != withdrawn {
 			return nil
 		}
 		select {
@@ -165,19 +180,20 @@ func (r *Registration) wished() wish {
 // next, and whether the record was to be withdrawn.
 func (r *Registration) round(ctx context.Context, k *keeper) (pause time.Duration, withdrawn bool) {
 	r.mu.Lock()
-	w, done := r.wish, r.next
-	r.next = make(chan struct{})
+	w := r.wish
+	done := r.nextRoundDone
+	r.nextRoundDone = make(chan struct{})
 	r.mu.Unlock()
 	defer close(done)
 
 	ctx, cancel := context.WithTimeout(ctx, roundLimit)
 	defer cancel()
 	ttl := w.grace + ttlMargin
-	if r.cfg.TTL >= max(w.grace, 1) {
+	if r.cfg.TTL > 0 && r.cfg.TTL >= w.grace {
 		ttl = r.cfg.TTL
 	}
 	var err error
-	withdrawn = w.withdrawn() != nil
+	withdrawn = w.whyWithdrawn() != nil
 	if withdrawn {
 		err = k.withdraw(ctx)
 	} else {
@@ -193,8 +209,8 @@ func (r *Registration) round(ctx context.Context, k *keeper) (pause time.Duratio
 	return min(renewalGap, max(ttl/3, retryGap)), withdrawn
 }
 
-// withdrawn returns why there is to be no record, or nil.
-func (w wish) withdrawn() error {
+// whyWithdrawn returns why there is to be no record, or nil.
+func (w wish) whyWithdrawn() error {
 	switch {
 	case w.reg != nil && w.reg.IsDraining():
 		return health.ErrDraining

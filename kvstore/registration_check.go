@@ -19,11 +19,10 @@ func (r *Registration) Check(ctx context.Context) error {
 		return err
 	}
 	reg, check := health.FromContext(ctx)
-	r.mu.Lock()
-	if reg != nil && (reg != r.wish.reg || check.Grace != r.wish.grace) {
-		r.wish.reg, r.wish.grace = reg, check.Grace
-		signal(r.nudge)
+	if reg != nil {
+		r.noteRegistry(reg, check.Grace)
 	}
+	r.mu.Lock()
 	passed := r.passed
 	r.mu.Unlock()
 
@@ -32,7 +31,8 @@ func (r *Registration) Check(ctx context.Context) error {
 		return tooShort
 	}
 	err := r.look(ctx)
-	if isAny(err, ErrRecordMissing, ErrRecordReplaced, ErrRecordOutdated) && r.wished().withdrawn() == nil {
+	needsMending := isAny(err, ErrRecordMissing, ErrRecordReplaced, ErrRecordOutdated)
+	if needsMending && r.wished().whyWithdrawn() == nil {
 		err = r.awaitMending(ctx, err)
 	}
 	if err != nil && !errors.Is(err, ErrRecordOutdated) {
@@ -49,6 +49,18 @@ func (r *Registration) Check(ctx context.Context) error {
 	return health.Degraded(tooShort)
 }
 
+// noteRegistry tells Run which registry the check is in, and with what grace.
+func (r *Registration) noteRegistry(reg *health.Registry, grace time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if reg == r.wish.reg && grace == r.wish.grace {
+		return
+	}
+	r.wish.reg = reg
+	r.wish.grace = grace
+	signal(r.nudge)
+}
+
 func (r *Registration) validateTTL(grace time.Duration) error {
 	if r.cfg.TTL == 0 || r.cfg.TTL >= grace {
 		return nil
@@ -60,8 +72,9 @@ func (r *Registration) validateTTL(grace time.Duration) error {
 
 // look returns how the record in etcd differs from the wish, or nil.
 func (r *Registration) look(ctx context.Context) error {
-	w, key := r.wished(), r.cfg.Key
-	if why := w.withdrawn(); why != nil {
+	w := r.wished()
+	key := r.cfg.Key
+	if why := w.whyWithdrawn(); why != nil {
 		return r.lookWhileWithdrawn(ctx, why)
 	}
 	return readRecord(ctx, r.client, key, func(kvs []*mvccpb.KeyValue) error {
@@ -69,7 +82,8 @@ func (r *Registration) look(ctx context.Context) error {
 		case len(kvs) == 0:
 			return fmt.Errorf("%w: etcd has no %q", ErrRecordMissing, key)
 		case !r.claim.covers(kvs[0]):
-			return fmt.Errorf("%w: %q is somebody else's; does another process have the same key?", ErrRecordReplaced, key)
+			return fmt.Errorf("%w: %q is somebody else's; does another process have the same key?",
+				ErrRecordReplaced, key)
 		case string(kvs[0].Value) != w.value:
 			return fmt.Errorf("%w: %q does not say what was last set", ErrRecordOutdated, key)
 		}
@@ -109,7 +123,7 @@ func (r *Registration) awaitMending(ctx context.Context, found error) error {
 // awaitRound asks Run for a round, and reports whether that ended with time left for a read.
 func (r *Registration) awaitRound(ctx context.Context) (finished bool) {
 	r.mu.Lock()
-	done := r.next
+	done := r.nextRoundDone
 	signal(r.nudge)
 	r.mu.Unlock()
 	select {

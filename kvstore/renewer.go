@@ -29,9 +29,10 @@ func (r *renewer) renew(ctx context.Context, id clientv3.LeaseID) renewal {
 	if id == clientv3.NoLease || r.unsupported {
 		return notRenewed
 	}
-	life := context.Background() // of the stream, if a new one is needed
+	// A new stream gets a context of its own, since it outlives this call.
+	streamCtx := context.Background()
 	if r.stream == nil {
-		life, r.endStream = context.WithCancel(clientv3.WithRequireLeader(r.client.Ctx()))
+		streamCtx, r.endStream = context.WithCancel(clientv3.WithRequireLeader(r.client.Ctx()))
 	}
 	// A silent member must leave the round time for the others.
 	ctx, cancel := context.WithTimeout(ctx, roundLimit/3)
@@ -40,8 +41,8 @@ func (r *renewer) renew(ctx context.Context, id clientv3.LeaseID) renewal {
 	defer keepStream()
 
 	replies := make(chan reply[*pb.LeaseKeepAliveResponse], 1)
-	exchange := func(life context.Context) (*pb.LeaseKeepAliveResponse, error) { return r.exchange(life, id) }
-	goCall(life, exchange, func(got reply[*pb.LeaseKeepAliveResponse]) { replies <- got })
+	exchange := func(streamCtx context.Context) (*pb.LeaseKeepAliveResponse, error) { return r.exchange(streamCtx, id) }
+	goCall(streamCtx, exchange, func(got reply[*pb.LeaseKeepAliveResponse]) { replies <- got })
 	got := <-replies
 	switch {
 	case got.err != nil:
@@ -55,9 +56,9 @@ func (r *renewer) renew(ctx context.Context, id clientv3.LeaseID) renewal {
 	}
 }
 
-func (r *renewer) exchange(life context.Context, id clientv3.LeaseID) (*pb.LeaseKeepAliveResponse, error) {
+func (r *renewer) exchange(streamCtx context.Context, id clientv3.LeaseID) (*pb.LeaseKeepAliveResponse, error) {
 	if r.stream == nil {
-		stream, err := pb.NewLeaseClient(r.client.ActiveConnection()).LeaseKeepAlive(life)
+		stream, err := pb.NewLeaseClient(r.client.ActiveConnection()).LeaseKeepAlive(streamCtx)
 		if err != nil {
 			return nil, err
 		}

@@ -19,26 +19,45 @@ import (
 const defaultStatusInterval = 30 * time.Second
 
 // A statusCache asks some member for its version and alarms, now and then.
-// Status is answered from memory, where AlarmList writes to raft.
+// It prefers Status, which etcd answers from memory, to AlarmList, which writes to raft.
 type statusCache struct {
-	needAlarms bool // enough to use AlarmList where only root may call Status
+	// needAlarms makes it fall back on AlarmList where only root may call Status.
+	needAlarms bool
 
-	mu   sync.Mutex
-	next time.Time
-	last *pb.StatusResponse
-	err  error
+	mu       sync.Mutex
+	nextCall time.Time
+	last     *pb.StatusResponse
+	err      error
 }
 
 // get returns the last answer, or nil, and the error of the last call.
-func (s *statusCache) get(ctx context.Context, client *clientv3.Client, interval time.Duration) (*pb.StatusResponse, error) {
+func (s *statusCache) get(
+	ctx context.Context, client *clientv3.Client, interval time.Duration,
+) (*pb.StatusResponse, error) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	if time.Now().Before(s.next) {
+	if time.Now().Before(s.nextCall) {
+		defer s.mu.Unlock()
 		return s.last, s.err
 	}
-	s.next = time.Now().Add(interval)
+	s.nextCall = time.Now().Add(interval)
 	s.mu.Unlock()
 
+	resp, err := s.ask(ctx, client)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.err = err
+	if err == nil {
+		s.last = resp
+	} else if !errors.Is(err, rpctypes.ErrPermissionDenied) {
+		// Any failure but a lack of permission may soon be over.
+		s.nextCall = time.Now().Add(min(interval, time.Second))
+	}
+	return s.last, s.err
+}
+
+// ask requests a status, within half of the time that the attempt has left.
+func (s *statusCache) ask(ctx context.Context, client *clientv3.Client) (*pb.StatusResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, min(checkkit.TimeLeft(ctx)/2, time.Second))
 	defer cancel()
 	// The raw stub uses the client's connection; client.Status would dial anew.
@@ -47,16 +66,11 @@ func (s *statusCache) get(ctx context.Context, client *clientv3.Client, interval
 		return stub.Status(ctx, new(pb.StatusRequest))
 	})
 	if s.needAlarms && errors.Is(err, rpctypes.ErrPermissionDenied) {
-		resp, err = hedge(ctx, client, func(ctx context.Context) (*pb.StatusResponse, error) { return listAlarms(ctx, stub) })
+		return hedge(ctx, client, func(ctx context.Context) (*pb.StatusResponse, error) {
+			return listAlarms(ctx, stub)
+		})
 	}
-
-	s.mu.Lock()
-	if s.err = err; err == nil {
-		s.last = resp
-	} else if !errors.Is(err, rpctypes.ErrPermissionDenied) {
-		s.next = time.Now().Add(min(interval, time.Second))
-	}
-	return s.last, s.err
+	return resp, err
 }
 
 // listAlarms returns a status that has nothing but the alarms.
@@ -83,13 +97,13 @@ func alarms(status *pb.StatusResponse) (names []string) {
 // progressOvertakes reports whether a server of this version can send a watch's
 // progress notification ahead of the events that it covers.
 func progressOvertakes(version string) bool {
-	var v [3]int
-	if _, err := fmt.Sscanf(version, "%d.%d.%d", &v[0], &v[1], &v[2]); err != nil {
+	var major, minor, patch int
+	if _, err := fmt.Sscanf(version, "%d.%d.%d", &major, &minor, &patch); err != nil {
 		return false
 	}
-	fixedIn := [3]int{3, 4, 31}
-	if v[1] == 5 {
-		fixedIn = [3]int{3, 5, 13}
+	fixedIn := []int{3, 4, 31}
+	if minor == 5 {
+		fixedIn = []int{3, 5, 13}
 	}
-	return slices.Compare(v[:], fixedIn[:]) < 0
+	return slices.Compare([]int{major, minor, patch}, fixedIn) < 0
 }

@@ -23,7 +23,8 @@ func Tune(cfg clientv3.Config) clientv3.Config {
 	cfg.DialTimeout = cmp.Or(cfg.DialTimeout, 5*time.Second)
 
 	reconnect := grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: cfg.DialTimeout}
-	reconnect.Backoff.BaseDelay, reconnect.Backoff.MaxDelay = 100*time.Millisecond, 2*time.Second
+	reconnect.Backoff.BaseDelay = 100 * time.Millisecond
+	reconnect.Backoff.MaxDelay = 2 * time.Second
 	// A later option replaces an earlier one, so the caller's own win.
 	cfg.DialOptions = append([]grpc.DialOption{grpc.WithConnectParams(reconnect)}, cfg.DialOptions...)
 	return cfg

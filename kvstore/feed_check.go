@@ -22,10 +22,11 @@ func (f *Feed) Check(ctx context.Context) error {
 	before := f.snapshot().cache
 	fence, err := f.revision(ctx)
 	if err != nil {
-		f.update(func(s *feedState) { s.nextSurvey = time.Time{} }) // it may come back with another history
+		// The cluster may come back with another history, so the next attempt looks for the landmark.
+		f.update(func(s *feedState) { s.nextLandmarkCheck = time.Time{} })
 		return err
 	}
-	f.survey(ctx)
+	f.checkLandmark(ctx)
 	if fence < before.revision() {
 		// The watch would wait in silence for the old revision to be reached again.
 		f.reload(before, errors.New("the cluster's revision went back, as after a restore"))
@@ -50,19 +51,20 @@ func (f *Feed) Check(ctx context.Context) error {
 func (f *Feed) revision(ctx context.Context) (int64, error) {
 	key := f.firstKey()
 	resp, err := read(ctx, f.client, &pb.RangeRequest{Key: []byte(key), CountOnly: true})
-	if errors.Is(err, rpctypes.ErrPermissionDenied) { // perhaps only outside its namespace
+	if errors.Is(err, rpctypes.ErrPermissionDenied) {
+		// The client may be allowed to read only inside its namespace.
 		resp, err = readWrapped(ctx, f.client, key)
 	}
 	return resp.GetHeader().GetRevision(), err
 }
 
-// await waits for the cache to reach the fence, doing what [pursuit.next] says.
+// await waits for the cache to reach the fence, doing what [catchUp.next] says.
 func (f *Feed) await(ctx context.Context, fence int64, mayAsk bool) error {
 	ctx, cancel := checkkit.EndEarly(ctx)
 	defer cancel()
 	tick := time.NewTicker(askInterval)
 	defer tick.Stop()
-	p := pursuit{fence: fence, mayAsk: mayAsk, first: f.snapshot().cache, due: true}
+	p := catchUp{fence: fence, mayAsk: mayAsk, first: f.snapshot().cache, requestDue: true}
 	p.compareFrom = time.Now().Add(min(250*time.Millisecond, checkkit.TimeLeft(ctx)/4))
 	for {
 		s, moved := f.observe()
@@ -72,7 +74,7 @@ func (f *Feed) await(ctx context.Context, fence int64, mayAsk bool) error {
 		case giveUp:
 			return s.explain(fence)
 		case giveNoVerdict:
-			return cannotTell(p.doubt)
+			return cannotTell(p.compareErr)
 		case audit:
 			if err := f.audit(ctx, s.cache); err != nil {
 				return err
@@ -80,7 +82,9 @@ func (f *Feed) await(ctx context.Context, fence int64, mayAsk bool) error {
 			p.audited = true
 			continue
 		case compare:
-			p.compared, p.doubt, p.due = s.cache, f.compare(ctx, s.cache), false
+			p.compared = s.cache
+			p.compareErr = f.compare(ctx, s.cache)
+			p.requestDue = false
 			continue
 		case abandonWatch:
 			f.abandonWatch(ctx, s)
@@ -90,14 +94,15 @@ func (f *Feed) await(ctx context.Context, fence int64, mayAsk bool) error {
 		}
 		select {
 		case <-moved:
-			p.due = false
+			p.requestDue = false
 		case <-tick.C:
-			p.due = true
+			p.requestDue = true
 		case <-ctx.Done():
 		}
 	}
 }
 
+// askInterval is the time between two requests of an attempt that waits for the cache.
 const askInterval = 50 * time.Millisecond
 
 func (f *Feed) askForProgress(ctx context.Context, stream metadata.MD) {
@@ -110,9 +115,13 @@ func (f *Feed) askForProgress(ctx context.Context, stream metadata.MD) {
 // abandonWatch ends a silent watch, so that Run opens one on another endpoint.
 // After a compaction, what it owes may be lost for good.
 func (f *Feed) abandonWatch(ctx context.Context, seen feedState) {
-	f.update(func(s *feedState) { s.silent, s.stalls = time.Time{}, seen.stalls+1 })
-	if compacted, _ := f.isCompacted(ctx, seen.cache.audited); compacted { // if unknown, the next time will tell
+	f.update(func(s *feedState) {
+		s.silentSince = time.Time{}
+		s.stalls = seen.stalls + 1
+	})
+	// If this read fails, the next stall asks again.
+	if compacted, _ := f.isCompacted(ctx, seen.cache.audited); compacted {
 		f.reload(seen.cache, errSilence)
 	}
-	seen.restart(errSilence)
+	seen.endWatch(errSilence)
 }

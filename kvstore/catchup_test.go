@@ -13,7 +13,7 @@ import (
 func TestWhatAnAttemptDoesNext(t *testing.T) {
 	now, failure := time.Unix(1000, 0), errors.New("failure")
 	type scene struct {
-		*pursuit
+		*catchUp
 		*feedState
 		ended *error
 	}
@@ -24,10 +24,10 @@ func TestWhatAnAttemptDoesNext(t *testing.T) {
 		compared  = func(x scene) { x.compared = x.cache }
 		oldServer = func(x scene) { x.mayAsk = false }
 		proxy     = func(x scene) { x.askFrom = now.Add(time.Second) }
-		owesNews  = func(x scene) { x.silent = now.Add(-time.Second) }
-		busy      = func(x scene) { x.busy = now }
+		owesNews  = func(x scene) { x.silentSince = now.Add(-time.Second) }
+		busy      = func(x scene) { x.busySince = now }
 		wrong     = func(x scene) { x.cache.wrong = true }
-		inDoubt   = func(x scene) { x.doubt = failure }
+		inDoubt   = func(x scene) { x.compareErr = failure }
 		timeIsUp  = func(x scene) { *x.ended = context.DeadlineExceeded }
 	)
 	for name, tc := range map[string]struct {
@@ -41,7 +41,7 @@ func TestWhatAnAttemptDoesNext(t *testing.T) {
 		"one audit is enough for a busy prefix": {[]func(scene){reached, unaudited, func(x scene) { x.audited = true }}, pass},
 		"but the cache must be loaded again":    {[]func(scene){reached, wrong}, wait},
 		"behind":                                {nil, askForProgress},
-		"but it has just asked":                 {[]func(scene){func(x scene) { x.due = false }}, wait},
+		"but it has just asked":                 {[]func(scene){func(x scene) { x.requestDue = false }}, wait},
 		"but Apply is at work":                  {[]func(scene){busy, late, owesNews}, wait},
 		"but it is not loaded":                  {[]func(scene){func(x scene) { x.cache = cacheState{} }}, wait},
 		"but the watch is not open":             {[]func(scene){func(x scene) { x.stream = nil }}, wait},
@@ -62,8 +62,8 @@ func TestWhatAnAttemptDoesNext(t *testing.T) {
 	} {
 		behind := cacheState{loaded: 5, applied: 5, audited: 5}
 		x := scene{
-			&pursuit{fence: 9, mayAsk: true, compareFrom: now.Add(time.Second), first: behind, due: true},
-			&feedState{running: true, cache: behind, restart: func(error) {}, stream: metadata.MD{}}, new(error),
+			&catchUp{fence: 9, mayAsk: true, compareFrom: now.Add(time.Second), first: behind, requestDue: true},
+			&feedState{running: true, cache: behind, endWatch: func(error) {}, stream: metadata.MD{}}, new(error),
 		}
 		for _, change := range tc.given {
 			change(x)
