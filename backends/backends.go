@@ -88,17 +88,20 @@ type Config struct {
 // runs goroutines only while it probes.
 type Set struct {
 	cfg     Config
-	control func(ctx context.Context, addr string) error // shows that a pass can tell; nil if Probe is the user's
 	current atomic.Pointer[Snapshot]
+
+	// verify shows that an address does not answer 200 to everything. It is nil if
+	// passes are believed as they are, as those of the user's own Probe are.
+	verify func(ctx context.Context, addr string) error
 
 	mu      sync.Mutex
 	closed  bool
-	pods    map[string]*target // those that may ever be used
+	pods    map[string]*target // the pods that may ever be used, by address
 	service *target            // nil unless it is probed or in use
 	ready   int                // pods that Kubernetes calls ready
-	pending alarm              // for a snapshot that is put off
-	lastErr error              // of any probe
-	lists   uint64             // how many Update has been given
+	pending alarm              // publishes a snapshot that was put off
+	lastErr error              // the error of the last probe to fail
+	lists   uint64             // counts the calls of Update
 	pacer   *pacer             // nil unless the set belongs to Peers
 	router
 	prober
@@ -110,7 +113,8 @@ func New(cfg Config) (*Set, error) {
 	if cfg.Mesh > MeshAuto {
 		errs = append(errs, fmt.Errorf("backends: Config.Mesh is %d; use MeshOff, MeshOn or MeshAuto", cfg.Mesh))
 	} else if cfg.Mesh != MeshOff && !validAddr(cfg.Service) {
-		errs = append(errs, fmt.Errorf("backends: this mesh mode needs Config.Service as host:port, not %s", checkkit.Quote(cfg.Service)))
+		errs = append(errs, fmt.Errorf("backends: this mesh mode needs Config.Service as host:port, not %s",
+			checkkit.Quote(cfg.Service)))
 	}
 	if cfg.Concurrency < 0 {
 		errs = append(errs, errors.New("backends: Config.Concurrency must not be negative"))
@@ -125,7 +129,8 @@ func New(cfg Config) (*Set, error) {
 	cfg.Concurrency = cmp.Or(cfg.Concurrency, 64)
 	s := &Set{cfg: cfg, pods: map[string]*target{}}
 	if cfg.Probe == nil {
-		s.cfg.Probe, s.control = askReadyz, control
+		s.cfg.Probe = askReadyz
+		s.verify = verifyReadyz
 	}
 	if cfg.Mesh == MeshOn {
 		s.route = viaService
@@ -139,111 +144,22 @@ func validAddr(addr string) bool {
 	return err == nil && host != "" && validate.Port(port) && !strings.ContainsAny(host, "/?#@ \t\r\n")
 }
 
-// Update replaces the addresses, each host:port, in time linear in their number.
-// Those that need no probe are in the snapshot when it returns. An address in
-// both lists counts as not ready. Never list a terminating pod as not ready: it
-// may still pass a probe. To make it the last resort, list it as ready while it
-// serves and no other pod does.
-//
-// The slices are neither changed nor kept. A malformed address is an error, and
-// nothing changes. After Close it returns [health.ErrClosed].
-func (s *Set) Update(ready, notReady []string) error {
-	for _, list := range [][]string{ready, notReady} {
-		for _, addr := range list {
-			if !validAddr(addr) {
-				return fmt.Errorf("backends: address %s is not host:port", checkkit.Quote(addr))
-			}
-		}
-	}
-	isNotReady := make(map[string]bool, len(notReady))
-	for _, addr := range notReady {
-		isNotReady[addr] = true
-	}
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closed {
-		return health.ErrClosed
-	}
-	hadReady := s.ready > 0
-	s.lists++
-	s.ready = 0
-	for _, addr := range ready {
-		if !isNotReady[addr] {
-			s.listLocked(addr, true)
-		}
-	}
-	if !s.cfg.NoEarlyAdmission {
-		for _, addr := range notReady {
-			s.listLocked(addr, false)
-		}
-	}
-	for addr, t := range s.pods {
-		if t.listedIn != s.lists {
-			s.dropLocked(t)
-			delete(s.pods, addr)
-		}
-	}
-	if len(s.pods) == 0 {
-		s.lastErr = nil
-	}
-	s.updateServiceLocked(hadReady)
-	s.republishLocked()
-	s.steerLocked()
-	s.pruneLocked()
-	s.startProbesLocked()
-	return nil
-}
-
-// listLocked takes in one address of an update. One that has not changed costs one look-up.
-func (s *Set) listLocked(addr string, ready bool) {
-	old := s.pods[addr]
-	if old != nil && old.listedIn == s.lists {
-		return // it is listed twice
-	}
-	t := s.carryOverLocked(old, addr, ready)
-	t.listedIn = s.lists
-	if ready {
-		s.ready++
-	}
-	if t != old {
-		s.pods[addr] = t
-		if old != nil {
-			s.dropLocked(old)
-		}
-	}
-}
-
-// addLocked adds one address that nothing vouches for. It is how [Peers] fill their set.
-func (s *Set) addLocked(addr string) *target {
-	t := s.newTargetLocked(addr, false, newPods)
-	s.pods[addr] = t
-	return t
-}
-
-// removeLocked undoes addLocked.
-func (s *Set) removeLocked(t *target) {
-	s.setInUseLocked(t, false)
-	s.dropLocked(t)
-	delete(s.pods, t.addr)
-	if len(s.pods) == 0 {
-		s.lastErr = nil
-	}
-}
-
 // Check makes the set a health.Checker: it passes while some address may get
 // traffic. It sends nothing.
 func (s *Set) Check(context.Context) error {
 	s.mu.Lock()
-	usable, listed, lastErr := s.Snapshot().Len(), len(s.pods), s.lastErr
+	usable := s.Snapshot().Len()
+	listed := len(s.pods)
+	lastErr := s.lastErr
 	s.mu.Unlock()
 	if usable > 0 {
 		return nil
 	}
 	err := fmt.Errorf("none of %d backends may get traffic yet", listed)
 	if listed > 0 && lastErr != nil {
+		err = fmt.Errorf("%w; the last probe to fail: %w", err, lastErr)
 		// How grave one probe's failure is, and when to repeat it, says nothing of the set.
-		err = health.RetryAfter(health.OutcomeFailed.Mark(fmt.Errorf("%w; the last probe to fail: %w", err, lastErr)), 0)
+		err = health.RetryAfter(health.OutcomeFailed.Mark(err), 0)
 	}
 	return health.WithReason(err, "no backend")
 }

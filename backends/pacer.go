@@ -22,11 +22,11 @@ type pacer struct {
 
 	lastDropout time.Time // when a peer in use last failed
 	hurried     int       // how many peers are still to be probed in a hurry
-	nextHurry   time.Time // there is none before this
+	nextHurry   time.Time // No hurry begins before this time.
 }
 
 const (
-	probesPerInterval = 64 // so up to this many peers need no pacing
+	probesPerInterval = 64 // Up to this many peers need no pacing.
 	ticksPerInterval  = 4
 	probesPerTick     = probesPerInterval / ticksPerInterval
 
@@ -132,7 +132,8 @@ func (s *Set) noteDropoutLocked() {
 	if !s.isPacedLocked() {
 		return
 	}
-	p, now := s.pacer, time.Now()
+	p := s.pacer
+	now := time.Now()
 	together := now.Sub(p.lastDropout) <= s.cfg.Interval
 	p.lastDropout = now
 	if together && now.After(p.nextHurry) {

@@ -47,7 +47,7 @@ type Peers struct {
 	directory directory
 
 	known     map[string]*peer
-	lists     uint64 // how many Follow has been given
+	lists     uint64 // counts the calls of Follow
 	malformed string // an address that was left out, quoted
 	sweep     alarm  // forgets the peers that linger no more
 	sweeping  bool
@@ -69,10 +69,11 @@ func NewPeers(cfg PeersConfig) (*Peers, error) {
 		Timeout:     cmp.Or(cfg.Timeout, time.Second),
 		Concurrency: cmp.Or(cfg.Concurrency, peersConcurrency),
 	})
-	if err := errors.Join(err, checkkit.ValidateWait("backends: PeersConfig.Linger", cfg.Linger)); err != nil {
+	err = errors.Join(err, checkkit.ValidateWait("backends: PeersConfig.Linger", cfg.Linger))
+	if err != nil {
 		return nil, err
 	}
-	set.control = nil // there is nobody to overrule
+	set.verify = nil // No Kubernetes calls a peer not ready, so a pass overrules nobody.
 	set.pacer = new(pacer)
 	return &Peers{set: set, linger: cmp.Or(cfg.Linger, time.Minute), known: map[string]*peer{}}, nil
 }
@@ -94,6 +95,7 @@ func (p *Peers) Follow(holdings map[string][]string) error {
 	for addr, holds := range holdings {
 		old := p.known[addr]
 		if old == nil && !validAddr(addr) {
+			// Taking the greatest names the same address each time, whatever the map's order.
 			p.malformed = max(p.malformed, checkkit.Quote(addr))
 			continue
 		}
@@ -130,7 +132,8 @@ func (p *Peers) listLocked(addr string, holds []string, old *peer) {
 
 // sweepLocked lets the peers that are not listed linger, and forgets those that may no longer.
 func (p *Peers) sweepLocked() {
-	now, lingering := time.Now(), false
+	now := time.Now()
+	lingering := false
 	for addr, peer := range p.known {
 		if peer.listedIn == p.lists {
 			continue

@@ -2,16 +2,10 @@ package backends
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net/http"
 	"slices"
-	"time"
 
-	"github.com/health/health"
 	"github.com/health/health/checkkit"
-	"github.com/health/health/httpprobe"
-	"github.com/health/health/internal/usercode"
 )
 
 // A queue is a kind of target that is due for a probe. The queues take turns, and
@@ -28,8 +22,8 @@ const (
 	queueKinds
 )
 
-// maxWait is how many timeouts an address stays in use while its probe cannot start.
-const maxWait = 5
+// maxTimeoutsInQueue is how many timeouts an address stays in use while its probe cannot start.
+const maxTimeoutsInQueue = 5
 
 // A prober holds the targets that are due for a probe. The set's lock guards it.
 type prober struct {
@@ -52,17 +46,21 @@ func (p *prober) runningLocked() (all int) {
 	return all
 }
 
-// hasRoomLocked reports whether a probe from a queue may start.
+// hasRoomLocked reports whether a probe from a queue may start. While some address is in
+// use, a quarter of the places is kept for those in use, and silent pods get a quarter at most.
 func (s *Set) hasRoomLocked(q queue) bool {
-	all, quarter := s.cfg.Concurrency, s.cfg.Concurrency/4
-	unused := s.running[newPods] + s.running[failedPods] + s.running[silentPods]
-	switch {
-	case s.runningLocked() == all:
+	if s.runningLocked() == s.cfg.Concurrency {
 		return false
-	case q == podsInUse || q == theService || s.Snapshot().Len() == 0:
+	}
+	if q == podsInUse || q == theService || s.Snapshot().Len() == 0 {
 		return true
 	}
-	return unused < all-quarter && (q != silentPods || s.running[q] < max(quarter, 1))
+	quarter := s.cfg.Concurrency / 4
+	if q == silentPods && s.running[silentPods] >= max(quarter, 1) {
+		return false
+	}
+	notInUse := s.running[newPods] + s.running[failedPods] + s.running[silentPods]
+	return notInUse < s.cfg.Concurrency-quarter
 }
 
 // nextLocked takes the target whose turn it is, or returns nil.
@@ -81,69 +79,20 @@ func (s *Set) nextLocked() (*target, queue) {
 	return nil, 0
 }
 
+// startProbesLocked starts as many of the probes that are due as there is room for.
 func (s *Set) startProbesLocked() {
-	for t, q := s.nextLocked(); t != nil; t, q = s.nextLocked() {
+	for {
+		t, q := s.nextLocked()
+		if t == nil {
+			return
+		}
 		ctx, cancel := context.WithTimeout(context.Background(), s.cfg.Timeout)
-		t.cancel, t.current = cancel, true
+		t.cancel = cancel
+		t.clueIsFresh = true
 		// The verdict does not wait for a probe that ignores its context.
 		s.setAlarmLocked(&t.alarm, s.cfg.Timeout, func() { s.recordLocked(t, checkkit.ErrLate, maybeMesh) })
 		s.running[q]++
-		go s.probe(ctx, t, q, s.control != nil && t != s.service && !t.ready && !t.telling)
-	}
-}
-
-func (s *Set) probe(ctx context.Context, t *target, from queue, doubted bool) {
-	began := time.Now()
-	usercode.Run(func() error {
-		err := s.cfg.Probe(ctx, t.addr)
-		if err == nil && doubted {
-			return s.control(ctx, t.addr)
-		}
-		return err
-	}, func(err error) {
-		rest := s.cfg.Interval - time.Since(began)
-		if health.OutcomeOf(err).Works() {
-			err = nil
-			if checkkit.Ended(ctx) != nil {
-				err = checkkit.ErrLate
-			}
-		} else if pause := health.RetryAfterOf(err); pause > s.cfg.Interval {
-			rest = pause
-		}
-		clue, slow := clueIn(err), time.Since(began) > s.cfg.Timeout/2
-		told := doubted && (err == nil || isRefusal(err))
-
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		defer s.startProbesLocked()
-		t.telling = t.telling || told
-		t.slow = slow
-		s.running[from]--
-		if !t.dropped {
-			s.finishLocked(t, err, clue)
-		}
-		if confirmed := t.ready && t.inUse.Load(); !confirmed && !t.dropped {
-			s.setAlarmLocked(&t.alarm, rest, func() { s.becomeDueLocked(t) })
-		}
-	})
-}
-
-func (s *Set) finishLocked(t *target, err error, c clue) {
-	t.cancel()
-	t.alarm.stopLocked()
-	s.recordLocked(t, err, c)
-}
-
-func clueIn(err error) clue {
-	var status *httpprobe.StatusError
-	switch {
-	case err == nil:
-		return noClue
-	case errors.Is(err, health.ErrPanic), errors.Is(err, errCatchAll),
-		errors.As(err, &status) && status.Code != http.StatusBadGateway && status.Code != http.StatusServiceUnavailable:
-		return noMesh
-	default:
-		return maybeMesh
+		s.goProbeLocked(ctx, t, q)
 	}
 }
 
@@ -160,7 +109,7 @@ func (s *Set) enqueueLocked(t *target) {
 	}
 	s.queues[q] = append(s.queues[q], t)
 	if t.inUse.Load() {
-		s.setAlarmLocked(&t.alarm, maxWait*s.cfg.Timeout, func() {
+		s.setAlarmLocked(&t.alarm, maxTimeoutsInQueue*s.cfg.Timeout, func() {
 			err := fmt.Errorf("%s could not be probed: raise Config.Concurrency, "+
 				"or make Config.Probe return when its context ends", t.addr)
 			s.recordLocked(t, err, noClue)

@@ -19,28 +19,35 @@ func askReadyz(ctx context.Context, addr string) error {
 
 var errCatchAll = errors.New("answers 200 on any path, so /readyz cannot tell whether it is ready")
 
-// control returns nil if an address has a real /readyz: a path that cannot exist is
+// verifyReadyz returns nil if an address has a real /readyz: a path that cannot exist is
 // refused, or else only /readyz says "ok".
-func control(ctx context.Context, addr string) error {
-	saysOK := func(path string) (ok bool, err error) {
-		err = httpprobe.New("http://"+addr+path, httpprobe.Config{Judge: func(resp *http.Response) error {
-			body, err := io.ReadAll(io.LimitReader(resp.Body, 4))
-			ok = strings.TrimSpace(string(body)) == "ok"
-			return err
-		}}).Check(ctx)
-		return ok, err
-	}
-	anyOK, err := saysOK("/readyz-does-not-exist")
+func verifyReadyz(ctx context.Context, addr string) error {
+	anyPathSaysOK, err := saysOK(ctx, "http://"+addr+"/readyz-does-not-exist")
 	if isRefusal(err) {
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	if ok, err := saysOK("/readyz"); err != nil || ok && !anyOK {
+	readyzSaysOK, err := saysOK(ctx, "http://"+addr+"/readyz")
+	if err != nil {
 		return err
 	}
+	if readyzSaysOK && !anyPathSaysOK {
+		return nil
+	}
 	return fmt.Errorf("%s %w", addr, errCatchAll)
+}
+
+// saysOK reports whether the body at a URL is "ok".
+func saysOK(ctx context.Context, url string) (ok bool, err error) {
+	readBody := func(resp *http.Response) error {
+		body, err := io.ReadAll(io.LimitReader(resp.Body, 4))
+		ok = strings.TrimSpace(string(body)) == "ok"
+		return err
+	}
+	err = httpprobe.New(url, httpprobe.Config{Judge: readBody}).Check(ctx)
+	return ok, err
 }
 
 func isRefusal(err error) bool {

@@ -14,12 +14,12 @@ import (
 type route uint8
 
 const (
-	viaPods           route = iota
-	tryingPods              // none is in use; until all have failed, or patience ends
-	tryingService           // until it passes
-	retryingPods            // until all have failed again, or patience ends
-	confirmingService       // if it fails, back to tryingService
-	viaService              // pods are not probed
+	viaPods           route = iota // Traffic goes to the pods.
+	tryingPods                     // No pod is in use. This lasts until all have failed, or patience ends.
+	tryingService                  // The Service is probed until it passes.
+	retryingPods                   // The pods are probed until all have failed again, or patience ends.
+	confirmingService              // The Service must pass once more, or the route is tryingService again.
+	viaService                     // Traffic goes to the Service, and the pods are not probed.
 )
 
 // A clue is what a pod's failed probe says about a mesh.
@@ -62,7 +62,7 @@ func (s *Set) enterLocked(next route) {
 	s.route = next
 	s.patience.stopLocked()
 	trialEndsIn := func(then route) {
-		// Time enough for a pod's next probe to begin and end.
+		// This is time enough for a pod's next probe to begin and end.
 		s.setAlarmLocked(&s.patience, s.cfg.Interval+s.cfg.Timeout, func() { s.enterLocked(then) })
 	}
 	switch next {
@@ -76,7 +76,7 @@ func (s *Set) enterLocked(next route) {
 		s.dropServiceLocked()
 		for _, t := range s.pods {
 			s.setClueLocked(t, noClue)
-			t.current = false
+			t.clueIsFresh = false
 		}
 		trialEndsIn(confirmingService)
 	case viaService:
@@ -98,7 +98,8 @@ func (s *Set) steerLocked() {
 	if s.route == viaPods {
 		s.enterLocked(tryingPods)
 	}
-	switch allFailed := s.clues[maybeMesh] == len(s.pods); {
+	allFailed := s.clues[maybeMesh] == len(s.pods)
+	switch {
 	case allFailed && s.route == tryingPods:
 		s.enterLocked(tryingService)
 	case allFailed && s.route == retryingPods:
@@ -108,24 +109,39 @@ func (s *Set) steerLocked() {
 
 // recordLocked acts on the result of a probe.
 func (s *Set) recordLocked(t *target, err error, c clue) {
-	t.suspect = t.suspect && err == nil
+	if err != nil {
+		t.suspect = false
+	}
 	if t.suspect {
-		err, c = fmt.Errorf("%s passes, but it never failed though Kubernetes took it out, so the probe cannot tell", t.addr), noMesh
+		err = fmt.Errorf("%s passes, but it never failed though Kubernetes took it out, "+
+			"so the probe cannot tell", t.addr)
+		c = noMesh
 	}
 	passed := err == nil
 	if !passed {
 		s.lastErr = err
 	}
+	if t == s.service {
+		s.recordServiceLocked(t, passed)
+	} else {
+		s.recordPodLocked(t, passed, c)
+	}
+	s.steerLocked()
+}
+
+func (s *Set) recordPodLocked(t *target, passed bool, c clue) {
+	if c == maybeMesh && !t.clueIsFresh {
+		c = noClue
+	}
+	if !passed && t.inUse.Load() {
+		s.noteDropoutLocked()
+	}
+	s.setClueLocked(t, c)
+	s.setInUseLocked(t, passed)
+}
+
+func (s *Set) recordServiceLocked(t *target, passed bool) {
 	switch {
-	case t != s.service:
-		if c == maybeMesh && !t.current {
-			c = noClue
-		}
-		if !passed && t.inUse.Load() {
-			s.noteDropoutLocked()
-		}
-		s.setClueLocked(t, c)
-		s.setInUseLocked(t, passed)
 	case s.route == viaService:
 		s.setInUseLocked(t, passed)
 		if !passed && s.cfg.Mesh == MeshAuto {
@@ -139,14 +155,16 @@ func (s *Set) recordLocked(t *target, err error, c clue) {
 		s.enterLocked(viaService)
 		s.setInUseLocked(t, true)
 	}
-	s.steerLocked()
 }
 
 // updateServiceLocked applies a new list of pods to the Service, which
 // Kubernetes confirms by calling one of them ready.
 func (s *Set) updateServiceLocked(hadReady bool) {
-	switch old := s.service; {
-	case len(s.pods) == 0 || hadReady && s.ready == 0: // it now leads nowhere
+	old := s.service
+	lostLastReady := hadReady && s.ready == 0
+	leadsNowhere := len(s.pods) == 0 || lostLastReady
+	switch {
+	case leadsNowhere:
 		s.dropServiceLocked()
 		if s.cfg.Mesh == MeshAuto {
 			s.enterLocked(viaPods)

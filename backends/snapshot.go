@@ -30,7 +30,8 @@ func (s *Snapshot) All() iter.Seq[string] { return slices.Values(s.addrs) }
 func (s *Snapshot) Changed() <-chan struct{} { return s.changed }
 
 func (s *Set) publishLocked(addrs []string) {
-	close(s.current.Swap(&Snapshot{addrs, make(chan struct{})}).changed)
+	old := s.current.Swap(&Snapshot{addrs: addrs, changed: make(chan struct{})})
+	close(old.changed)
 }
 
 // Taking an address out copies the snapshot. In a large one that waits a moment, so
@@ -45,8 +46,10 @@ func (s *Set) setInUseLocked(t *target, inUse bool) {
 	if t.inUse.Swap(inUse) == inUse {
 		return
 	}
-	switch old := s.Snapshot().addrs; {
+	old := s.Snapshot().addrs
+	switch {
 	case s.pending.timer != nil:
+	// A new snapshot is on its way, and will show this change too.
 	case inUse:
 		// Snapshots may share an array: none reads past its own length.
 		s.publishLocked(append(old, t.addr))

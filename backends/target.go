@@ -11,7 +11,7 @@ import (
 // It is probed unless it is both ready and in use.
 type target struct {
 	addr     string
-	ready    bool // says Kubernetes; of the Service, that some pod is
+	ready    bool // Kubernetes calls it ready. For the Service, it calls some pod ready.
 	dropped  bool
 	listedIn uint64 // the last update that had it
 
@@ -19,12 +19,12 @@ type target struct {
 	inUse  atomic.Bool  // unlike a large snapshot, it is never late
 	demand atomic.Int64 // how often requests have wanted it since the pacer last let it be probed
 
-	suspect bool // Kubernetes has taken it out, and no probe has failed since
-	telling bool // its page has been seen to answer otherwise than 200
-	slow    bool // its last probe took more than half its time
+	suspect  bool // Kubernetes has taken it out, and no probe has failed since
+	verified bool // Its /readyz is known to be a real one, and no page that answers 200 to everything.
+	slow     bool // Its last probe took more than half its time.
 
-	clue    clue // what its last probe says about a mesh
-	current bool // its probe began after the clues were last forgotten
+	clue        clue // what its last probe says about a mesh
+	clueIsFresh bool // Its probe began after the clues were last forgotten.
 
 	cancel context.CancelFunc // ends its probe
 	alarm  alarm              // for its next probe, or for giving up on this one
@@ -43,7 +43,8 @@ func (s *Set) carryOverLocked(t *target, addr string, ready bool) *target {
 		next.inUse.Store(true)
 		return next
 	case ready && t != nil: // it still has to pass, and its probe goes on
-		t.ready, t.suspect = true, false
+		t.ready = true
+		t.suspect = false
 		return t
 	case s.route == viaService: // pods are only counted
 		return &target{addr: addr, ready: ready}
