@@ -11,9 +11,6 @@ import (
 	"github.com/health/health/internal/probemark"
 )
 
-// maxTarget is the longest text that can name a model and its version.
-const maxTarget = maxNameLen + len("/versions/") + maxVersionLen
-
 // ServeHTTP answers the health routes, and 404 to anything else.
 func (s *Server) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	if !s.serveHealth(w, req) {
@@ -40,13 +37,15 @@ func (s *Server) Guard(next http.Handler) http.Handler {
 			next.ServeHTTP(w, req)
 			return
 		}
-		switch found := s.resolve(path); {
-		case !found.known && path == "stats": // Triton's, for all models
+		found := s.resolve(path)
+		switch {
+		case !found.known && path == "stats": // This is Triton's route for all models.
 			next.ServeHTTP(w, req)
 		case !found.known:
 			refuseUnknown(w, path)
 		case !found.ready:
-			w.Header().Set("Retry-After", strconv.FormatInt(int64((s.cfg.RetryAfter-1)/time.Second+1), 10))
+			seconds := int64((s.cfg.RetryAfter-1)/time.Second + 1) // This rounds up.
+			w.Header().Set("Retry-After", strconv.FormatInt(seconds, 10))
 			respond(w, http.StatusServiceUnavailable, body{Error: found.describe() + " is not ready"})
 		default:
 			next.ServeHTTP(w, req)
@@ -54,19 +53,45 @@ func (s *Server) Guard(next http.Handler) http.Handler {
 	})
 }
 
-// serveHealth reports whether the request was for a health route.
-func (s *Server) serveHealth(w http.ResponseWriter, req *http.Request) bool {
-	route := strings.TrimRight(req.URL.Path, "/")
+// A question is what a health route asks.
+type question uint8
+
+const (
+	noQuestion question = iota // The path is not a health route.
+	serverLive
+	serverReady
+	modelReady
+)
+
+// questionOf returns what a path asks, and for modelReady, of which model.
+func (s *Server) questionOf(fullPath string) (question, lookup) {
+	route := strings.TrimRight(fullPath, "/")
+	switch route {
+	case "/v2/health/live":
+		return serverLive, lookup{}
+	case "/v2/health/ready":
+		return serverReady, lookup{}
+	}
 	path, inModels := strings.CutPrefix(route, "/v2/models/")
-	found, asksReady := lookup{}, false
-	if inModels {
-		found, asksReady = s.findBefore(path, "/ready")
+	if !inModels {
+		return noQuestion, lookup{}
 	}
-	if slashes := req.URL.Path[len(route):]; asksReady && slashes != "" {
-		asksReady = !s.find(path + slashes).known // they may end a model's name
+	found, asksReady := s.findBefore(path, "/ready")
+	if !asksReady {
+		return noQuestion, lookup{}
 	}
-	live := route == "/v2/health/live"
-	if !live && route != "/v2/health/ready" && !asksReady {
+	// The slashes that were trimmed may be the end of a model's name, such as "team/ready/".
+	slashes := fullPath[len(route):]
+	if slashes != "" && s.find(path+slashes).known {
+		return noQuestion, lookup{}
+	}
+	return modelReady, found
+}
+
+// serveHealth answers a request for a health route, and reports whether it was one.
+func (s *Server) serveHealth(w http.ResponseWriter, req *http.Request) bool {
+	asked, found := s.questionOf(req.URL.Path)
+	if asked == noQuestion {
 		return false
 	}
 	probemark.Mark(req)
@@ -74,10 +99,10 @@ func (s *Server) serveHealth(w http.ResponseWriter, req *http.Request) bool {
 	case req.Method != http.MethodGet && req.Method != http.MethodHead && req.Method != http.MethodOptions:
 		w.Header().Set("Allow", "GET, HEAD, OPTIONS")
 		respond(w, http.StatusMethodNotAllowed, body{Error: "method not allowed: use GET"})
-	case live:
+	case asked == serverLive:
 		ok := s.reg.IsLive()
 		respond(w, code(ok), body{Live: &ok})
-	case !inModels:
+	case asked == serverReady:
 		ok := s.reg.IsReady()
 		respond(w, code(ok), body{Ready: &ok})
 	case !found.known:
@@ -87,54 +112,6 @@ func (s *Server) serveHealth(w http.ResponseWriter, req *http.Request) bool {
 		respond(w, code(ok), body{Name: found.Name, Ready: &ok})
 	}
 	return true
-}
-
-// resolve finds the model in what follows /v2/models/. tritonclient does not
-// escape the slashes in a name, so only the known names can say where one ends.
-func (s *Server) resolve(path string) lookup {
-	if found, ok := s.findBefore(path, "/infer"); ok {
-		return found
-	}
-	// Metadata, or the route of an extension: take the longest name.
-	end := len(path)
-	if end > maxTarget {
-		end = strings.LastIndexByte(path[:maxTarget+1], '/')
-	}
-	for ; end > 0; end = strings.LastIndexByte(path[:end], '/') {
-		if found := s.find(path[:end]); found.known && !strings.HasPrefix(path[end:], "/versions/") {
-			return found
-		}
-	}
-	return lookup{}
-}
-
-// findBefore looks up what precedes an action, and reports whether path ends in
-// that action. A model's own name, such as "team/ready", only seems to.
-func (s *Server) findBefore(path, action string) (lookup, bool) {
-	target, ok := strings.CutSuffix(path, action)
-	if !ok {
-		return lookup{}, false
-	}
-	found := s.find(target)
-	return found, found.known || !s.find(path).known
-}
-
-// find looks up "name" or "name/versions/version". If it is unknown, Name is
-// all of target.
-func (s *Server) find(target string) lookup {
-	if i := strings.LastIndex(target, "/versions/"); i >= 0 {
-		id := Model{target[:i], target[i+len("/versions/"):]}
-		if found := s.lookUp(id); found.known && id.Version != "" {
-			return found
-		}
-	}
-	found := s.lookUp(Model{Name: target})
-	if !found.known { // a router may have folded the slash that ends a name into the next
-		if slashed := s.lookUp(Model{Name: target + "/"}); slashed.known {
-			return slashed
-		}
-	}
-	return found
 }
 
 type body struct {

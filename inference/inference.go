@@ -15,30 +15,15 @@ package inference
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"path"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
-	"unicode/utf8"
 
 	"github.com/health/health"
 	"github.com/health/health/checkkit"
 )
-
-const (
-	maxNameLen    = 1024
-	maxVersionLen = 128
-)
-
-// A Model names a model, or one version of it.
-type Model struct {
-	Name    string // up to 1,024 bytes that can stand in a path: slashes too, but not "//", "/./" or "/../"
-	Version string // up to 128 bytes, without a slash; empty if there are no versions
-}
 
 // Config configures a [Server]. With the zero value, the server becomes ready
 // once some model has been declared and loaded.
@@ -65,7 +50,7 @@ type Server struct {
 	families sync.Map                      // a *family by name: requests read it, and wait for no lock
 	changed  atomic.Pointer[chan struct{}] // closed and replaced at each change
 
-	mu           sync.Mutex // for changes
+	mu           sync.Mutex // serializes changes, and guards the fields below
 	counts       [states]int
 	everDeclared bool
 }
@@ -89,7 +74,7 @@ const (
 	loading
 	loaded
 	failed
-	states
+	states // This is no state, but their number.
 )
 
 var errNoModel = health.WithReason(errors.New("no model is loaded"), "no model is loaded")
@@ -109,10 +94,12 @@ func New(reg *health.Registry, cfg Config) (*Server, error) {
 	checks := []health.Check{{Name: "models", Checker: &s.someLoaded}}
 	for _, id := range cfg.Models {
 		check, m, err := s.prepare(id)
-		if errs = append(errs, err); err == nil {
-			s.move(id, m, loading, nil)
-			checks = append(checks, check)
+		if err != nil {
+			errs = append(errs, err)
+			continue
 		}
+		s.move(id, m, loading, nil)
+		checks = append(checks, check)
 	}
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
@@ -150,7 +137,8 @@ func (s *Server) Failed(id Model, reason error) error {
 	if reason != nil {
 		err = fmt.Errorf("%w: %w", err, checkkit.SafeError(reason))
 	}
-	return s.change(id, failed, health.NoGrace(health.WithReason(err, cmp.Or(health.ReasonOf(reason), "model failed"))))
+	err = health.WithReason(err, cmp.Or(health.ReasonOf(reason), "model failed"))
+	return s.change(id, failed, health.NoGrace(err))
 }
 
 // Unload forgets a declared model. Call it before freeing the model.
@@ -171,7 +159,8 @@ func (s *Server) change(id Model, to state, failure error) error {
 // loaded before any verdict does, and that it is not only after.
 func (s *Server) move(id Model, m *model, to state, failure error) {
 	found, _ := s.families.LoadOrStore(id.Name, new(family))
-	f, from := found.(*family), m.state
+	f := found.(*family)
+	from := m.state
 	if from == unknown {
 		f.versions.Store(id.Version, m)
 		f.declared.Add(1)
@@ -179,10 +168,13 @@ func (s *Server) move(id Model, m *model, to state, failure error) {
 	if to == loaded && !m.loaded.Swap(true) {
 		f.loaded.Add(1)
 	}
-	m.state, s.everDeclared = to, true
+	m.state = to
+	s.everDeclared = true
 	s.counts[from]--
 	s.counts[to]++
-	if to != loaded { // in this order, the server is never ready without a model
+	// The server's gate shuts before the model's, and opens after it. So the server is
+	// never ready without a model.
+	if to != loaded {
 		s.updateSomeLoaded()
 	}
 	switch to {
@@ -193,7 +185,8 @@ func (s *Server) move(id Model, m *model, to state, failure error) {
 		m.gate.Shut(failure)
 	case unknown:
 		s.reg.Unregister(id.CheckName())
-		if f.versions.Delete(id.Version); f.declared.Add(-1) == 0 {
+		f.versions.Delete(id.Version)
+		if f.declared.Add(-1) == 0 {
 			s.families.Delete(id.Name)
 		}
 	}
@@ -201,7 +194,8 @@ func (s *Server) move(id Model, m *model, to state, failure error) {
 		f.loaded.Add(-1)
 	}
 	next := make(chan struct{})
-	close(*s.changed.Swap(&next))
+	previous := s.changed.Swap(&next)
+	close(*previous)
 }
 
 func (s *Server) updateSomeLoaded() {
@@ -215,50 +209,17 @@ func (s *Server) updateSomeLoaded() {
 	}
 }
 
+// prepare returns a new model that is loading, and its check. It changes nothing.
 func (s *Server) prepare(id Model) (health.Check, *model, error) {
-	var problem string
-	switch route := "/" + strings.TrimSuffix(id.Name, "/"); {
-	case id.Name == "" || len(id.Name) > maxNameLen || !utf8.ValidString(id.Name):
-		problem = "needs a name of 1 to 1,024 bytes of UTF-8"
-	case path.Clean(route) != route || route == "/":
-		problem = `needs a name that can stand in a URL's path: routers rewrite "//", "/./" and "/../", and a slash at its start`
-	case len(id.Version) > maxVersionLen || strings.Contains(id.Version, "/") || id.Version == "." || id.Version == "..":
-		problem = "needs a version of at most 128 bytes, without a slash, and not . or .."
-	case s.model(id) != nil:
-		problem = "is already declared"
-	default:
-		m := new(model)
-		m.gate.Shut(health.NotYet(health.WithReason(fmt.Errorf("%s is loading", id.describe()), "loading")))
-		// A gate tells of its changes, so there is no need to poll it often.
-		return health.Check{Name: id.CheckName(), Checker: &m.gate, RetryInterval: 5 * time.Second}, m, nil
+	if problem := id.problem(); problem != "" {
+		return health.Check{}, nil, fmt.Errorf("inference: %s %s", id.describe(), problem)
 	}
-	return health.Check{}, nil, fmt.Errorf("inference: %s %s", id.describe(), problem)
-}
-
-func (id Model) describe() string {
-	if id.Version == "" {
-		return "model " + checkkit.Quote(id.Name)
+	if s.model(id) != nil {
+		return health.Check{}, nil, fmt.Errorf("inference: %s is already declared", id.describe())
 	}
-	return "model " + checkkit.Quote(id.Name) + " version " + checkkit.Quote(id.Version)
-}
-
-// CheckName returns the name of the model's check, for a group or a variable.
-//
-// It is "model.iris" or "model.iris.2" where that is unambiguous. Checks
-// have a small alphabet and their variables ignore case, so any other name is
-// made legal and followed by a hash.
-func (id Model) CheckName() string {
-	const digits, letters = "0123456789", "abcdefghijklmnopqrstuvwxyz"
-	name := strings.TrimSuffix("model."+id.Name+"."+id.Version, ".")
-	if len(name) <= 100 && strings.Trim(id.Name, letters+digits) == "" && strings.Trim(id.Version, digits) == "" {
-		return name
-	}
-	name = strings.Map(func(r rune) rune {
-		if strings.ContainsRune(letters+digits+"-.", r) {
-			return r
-		}
-		return '_'
-	}, strings.ToLower(name))
-	sum := sha256.Sum256([]byte(id.Name + "/" + id.Version))
-	return fmt.Sprintf("%.100s.h%x", name, sum[:6])
+	m := new(model)
+	stillLoading := health.WithReason(fmt.Errorf("%s is loading", id.describe()), "loading")
+	m.gate.Shut(health.NotYet(stillLoading))
+	// A gate tells of its changes, so there is no need to poll it often.
+	return health.Check{Name: id.CheckName(), Checker: &m.gate, RetryInterval: 5 * time.Second}, m, nil
 }

@@ -34,21 +34,29 @@ func (s *Server) Changed() <-chan struct{} { return *s.changed.Load() }
 
 // wantsTraffic takes the life cycle into account, for a balancer that probes one model.
 func (s *Server) wantsTraffic(found lookup) bool {
-	return found.ready && s.reg.IsStarted() && !s.reg.IsDraining() && !s.reg.IsInMaintenance() && s.reg.IsLive()
+	if !found.ready {
+		return false
+	}
+	inService := s.reg.IsStarted() && !s.reg.IsDraining() && !s.reg.IsInMaintenance()
+	return inService && s.reg.IsLive()
 }
 
+// A lookup is what the server knows of a model that was asked for.
 type lookup struct {
 	Model
 	known, ready bool
 }
 
+// lookUp finds a model. Without a version, it is ready if any of its versions is.
 func (s *Server) lookUp(id Model) lookup {
 	if id.Version != "" {
-		m := s.model(id)
-		return lookup{id, m != nil, m != nil && m.loaded.Load()}
+		if m := s.model(id); m != nil {
+			return lookup{Model: id, known: true, ready: m.loaded.Load()}
+		}
+	} else if f, ok := s.families.Load(id.Name); ok {
+		return lookup{Model: id, known: true, ready: f.(*family).loaded.Load() > 0}
 	}
-	f, known := s.families.Load(id.Name)
-	return lookup{id, known, known && f.(*family).loaded.Load() > 0}
+	return lookup{Model: id}
 }
 
 // model returns exactly that version, or nil.
