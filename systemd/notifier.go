@@ -23,7 +23,7 @@ type notifier struct {
 	unit unit
 	log  logqueue.Queue
 
-	wasReady bool // at any time
+	wasReady bool // The registry has been ready at some time.
 	status   string
 	feedDue  bool
 
@@ -38,12 +38,14 @@ func (n *notifier) run(ctx context.Context, events <-chan health.Event, statuses
 	if n.unit.feedEvery > 0 {
 		ticker := time.NewTicker(n.unit.feedEvery)
 		defer ticker.Stop()
-		feed, n.feedDue = ticker.C, true
+		feed = ticker.C
+		n.feedDue = true
 	}
 	for {
 		select {
 		case event, open := <-events:
-			if n.wasReady = n.wasReady || event.Ready; !open {
+			n.wasReady = n.wasReady || event.Ready
+			if !open {
 				events = nil // the process may have work to finish after Close, so keep feeding
 			}
 		case n.status = <-statuses:
@@ -52,10 +54,13 @@ func (n *notifier) run(ctx context.Context, events <-chan health.Event, statuses
 		case <-retry:
 		case <-ctx.Done():
 			n.wasReady = n.wasReady || n.reg.IsReady()
-			n.note(cmp.Or(n.catchUp(), n.unit.send(farewell)))
+			catchUpErr := n.catchUp()
+			farewellErr := n.unit.send(farewell)
+			n.logTrouble(cmp.Or(catchUpErr, farewellErr))
 			return
 		}
-		if n.note(n.catchUp()); n.failing {
+		n.logTrouble(n.catchUp())
+		if n.failing {
 			retry = time.After(retryInterval)
 		}
 	}
@@ -86,8 +91,8 @@ func (n *notifier) catchUp() error {
 	return nil
 }
 
-// note logs the beginning and the end of trouble with the socket.
-func (n *notifier) note(err error) {
+// logTrouble logs the beginning and the end of trouble with the socket.
+func (n *notifier) logTrouble(err error) {
 	switch {
 	case err != nil && !n.failing:
 		n.log.Add(slog.LevelWarn, "health cannot notify systemd: its socket is full or gone", err)

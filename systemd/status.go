@@ -28,7 +28,8 @@ func followStatus(ctx context.Context, reg *health.Registry) <-chan string {
 			case statuses <- line:
 			case <-ctx.Done():
 			}
-			// The line costs more the more checks there are, and thousands may be on their way.
+			// The line costs more the more checks there are, and thousands of changes may be on
+			// their way. The pause keeps this work to about a twentieth of the time.
 			select {
 			case <-time.After(min(20*took, time.Second)):
 			case <-ctx.Done():
@@ -38,7 +39,9 @@ func followStatus(ctx context.Context, reg *health.Registry) <-chan string {
 	return statuses
 }
 
-// status goes by Err, since a Report does not tell which checks hold readiness
+// status returns the line that "systemctl status" shows.
+//
+// It goes by Err, since a Report does not tell which checks hold readiness
 // back: a pending one that is back from Off does not, and after Resume a passing
 // one may.
 func status(reg *health.Registry) string {

@@ -28,14 +28,16 @@ func unitFromEnv() (unit, error) {
 	if u.socket == "" {
 		return u, nil
 	}
-	if len(u.socket) < 2 || u.socket[0] != '/' && u.socket[0] != '@' {
-		return unit{}, fmt.Errorf("NOTIFY_SOCKET is %s: want an absolute path, or @ and an abstract socket's name", checkkit.Quote(u.socket))
+	pathOrAbstract := u.socket[0] == '/' || u.socket[0] == '@'
+	if len(u.socket) < 2 || !pathOrAbstract {
+		return unit{}, fmt.Errorf("NOTIFY_SOCKET is %s: want an absolute path, or @ and an abstract socket's name",
+			checkkit.Quote(u.socket))
 	}
-	usec, err := number("WATCHDOG_USEC")
+	usec, err := numberFromEnv("WATCHDOG_USEC")
 	if err != nil || usec == 0 {
 		return u, err
 	}
-	pid, err := number("WATCHDOG_PID")
+	pid, err := numberFromEnv("WATCHDOG_PID")
 	if err != nil {
 		return unit{}, err
 	}
@@ -43,13 +45,14 @@ func unitFromEnv() (unit, error) {
 		u.otherPID = pid
 		return u, nil
 	}
-	limit := time.Duration(min(usec, math.MaxInt64/uint64(time.Microsecond))) * time.Microsecond
+	const maxUsec = math.MaxInt64 / uint64(time.Microsecond) // A Duration holds no more.
+	limit := time.Duration(min(usec, maxUsec)) * time.Microsecond
 	u.feedEvery = max(limit/2, time.Millisecond)
 	return u, nil
 }
 
-// number reads a variable, and returns zero if it is unset.
-func number(name string) (uint64, error) {
+// numberFromEnv reads a variable, and returns zero if it is unset.
+func numberFromEnv(name string) (uint64, error) {
 	value := envvalue.Clean(os.Getenv(name))
 	if value == "" {
 		return 0, nil
