@@ -25,14 +25,15 @@ func readDir(dir string) (map[string]string, error) {
 	for range 1000 {
 		version, stable := resolve(dir)
 		files, err := readFiles(version)
-		if again, _ := resolve(dir); stable && again == version {
+		again, _ := resolve(dir)
+		if stable && again == version {
 			return files, err
 		}
 	}
 	return nil, fmt.Errorf("%s does not hold still, or its link ..data leads nowhere", dir)
 }
 
-// resolve returns where the files are, unless a link leads to a version that is gone.
+// resolve returns where the files are. ok is false if the link leads to a version that is gone.
 func resolve(dir string) (path string, ok bool) {
 	data := filepath.Join(dir, "..data")
 	if _, err := os.Lstat(data); err == nil {
@@ -64,7 +65,8 @@ func readFiles(dir string) (map[string]string, error) {
 // the registry refuses that by name, or ignores it.
 func readValue(path string) string {
 	value, err := readStart(path)
-	if cause := (*fs.PathError)(nil); errors.As(err, &cause) {
+	var cause *fs.PathError
+	if errors.As(err, &cause) {
 		err = cause.Err
 	}
 	switch {
@@ -81,8 +83,10 @@ func readValue(path string) string {
 	return string(value)
 }
 
+// readStart returns enough of a regular file to tell whether it holds more than maxValue.
 func readStart(path string) ([]byte, error) {
-	switch info, err := os.Stat(path); {
+	info, err := os.Stat(path)
+	switch {
 	case err != nil:
 		return nil, err
 	case info.IsDir():

@@ -67,7 +67,8 @@ func New(reg *health.Registry, cfg Config) (*Reloader, error) {
 	if err != nil {
 		return nil, err
 	}
-	cfg.Dirs, cfg.Interval = slices.Clone(cfg.Dirs), cmp.Or(cfg.Interval, 2*time.Second)
+	cfg.Dirs = slices.Clone(cfg.Dirs)
+	cfg.Interval = cmp.Or(cfg.Interval, 2*time.Second)
 	r := &Reloader{reg: reg, cfg: cfg, log: logqueue.Queue{Logger: reg.Logger()}, missing: map[string]bool{}}
 	if err := r.apply(); err != nil {
 		// Whoever looks into a crash loop searches the log for the same words as in a running pod.
@@ -80,13 +81,15 @@ func New(reg *health.Registry, cfg Config) (*Reloader, error) {
 
 // Run follows the files until ctx ends or the registry is closed, and returns the
 // context's error or [health.ErrClosed]. While a value is bad, the last good set
-// stays in force, and the registry's log says so once. It may be called again once it has returned.
+// stays in force, and the registry's log says so once.
+// It may be called again once it has returned.
 func (r *Reloader) Run(ctx context.Context) error {
 	if r.running.Swap(true) {
 		return errors.New("reload: Run is already running")
 	}
 	defer r.running.Store(false)
-	for tick := time.Tick(r.cfg.Interval); ; {
+	tick := time.Tick(r.cfg.Interval)
+	for {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
@@ -102,14 +105,17 @@ func (r *Reloader) Run(ctx context.Context) error {
 
 // Check returns a warning while Run is not running, or the files cannot be applied.
 func (r *Reloader) Check(context.Context) error {
-	for try := 0; try < 50 && !r.running.Load(); try++ { // Run may be about to begin
+	// Run may be about to begin, so it gets a quarter of a second.
+	for try := 0; try < 50 && !r.running.Load(); try++ {
 		time.Sleep(5 * time.Millisecond)
 	}
 	if !r.running.Load() && !r.reg.IsDraining() {
-		return health.Degraded(health.WithReason(errors.New("the files are not followed: call Reloader.Run"), "not running"))
+		err := errors.New("the files are not followed: call Reloader.Run")
+		return health.Degraded(health.WithReason(err, "not running"))
 	}
-	if err := r.problem.Load(); err != nil {
-		return health.Degraded(health.WithReason(fmt.Errorf("the last good variables stay in force: %w", *err), "bad variables"))
+	if problem := r.problem.Load(); problem != nil {
+		err := fmt.Errorf("the last good variables stay in force: %w", *problem)
+		return health.Degraded(health.WithReason(err, "bad variables"))
 	}
 	return nil
 }
@@ -118,7 +124,8 @@ func (r *Reloader) Check(context.Context) error {
 // directory, to write it again.
 const rewriteTime = 100 * time.Millisecond
 
-// apply believes that a variable is gone only after a second look.
+// apply reads the files, and gives the registry their variables if those have changed.
+// It believes that a variable is gone only after a second look.
 func (r *Reloader) apply() error {
 	vars, lost, err := r.read()
 	for looks := 1; lost && looks < 5; looks++ {
@@ -126,8 +133,11 @@ func (r *Reloader) apply() error {
 		vars, lost, err = r.read()
 	}
 	r.reportMissingDirs()
-	if err != nil || r.applied != nil && maps.Equal(vars, r.applied) {
+	if err != nil {
 		return err
+	}
+	if r.applied != nil && maps.Equal(vars, r.applied) {
+		return nil
 	}
 	if err := r.reg.Override(vars); err != nil {
 		return err
@@ -138,7 +148,8 @@ func (r *Reloader) apply() error {
 
 // read returns the variables, and whether a file that gave one now gives none.
 func (r *Reloader) read() (vars map[string]string, lost bool, _ error) {
-	vars, sources := map[string]string{}, map[string]bool{}
+	vars = map[string]string{}
+	sources := map[string]bool{}
 	for _, dir := range r.cfg.Dirs {
 		files, err := readDir(dir)
 		if err != nil {
@@ -147,7 +158,8 @@ func (r *Reloader) read() (vars map[string]string, lost bool, _ error) {
 		for name, value := range files {
 			// The downward API writes an empty file for an annotation that is not set.
 			if !isEmpty(value) {
-				vars[name], sources[filepath.Join(dir, name)] = value, true
+				vars[name] = value
+				sources[filepath.Join(dir, name)] = true
 			}
 		}
 	}
@@ -164,21 +176,25 @@ func (r *Reloader) reportMissingDirs() {
 		_, err := os.Stat(dir)
 		missing := errors.Is(err, fs.ErrNotExist)
 		if missing && !r.missing[dir] {
-			r.log.Add(slog.LevelWarn, "health variable directory does not exist, so no file in it can have an effect", nil,
-				"dir", checkkit.Line(dir, 256))
+			r.log.Add(slog.LevelWarn,
+				"health variable directory does not exist, so no file in it can have an effect",
+				nil, "dir", checkkit.Line(dir, 256))
 		}
 		r.missing[dir] = missing
 	}
 }
 
+// report keeps the result of a reading for Check, and logs it if it differs from the last.
 func (r *Reloader) report(err error) {
-	switch before := r.problem.Load(); {
-	case err != nil:
-		if r.problem.Store(&err); before == nil || fmt.Sprint(*before) != fmt.Sprint(err) {
-			r.log.Add(slog.LevelWarn, "health variable files cannot be applied: the last good set stays", err)
+	if err == nil {
+		before := r.problem.Swap(nil)
+		if before != nil {
+			r.log.Add(slog.LevelInfo, "health variable files apply again", nil)
 		}
-	case before != nil:
-		r.problem.Store(nil)
-		r.log.Add(slog.LevelInfo, "health variable files apply again", nil)
+		return
+	}
+	before := r.problem.Swap(&err)
+	if before == nil || fmt.Sprint(*before) != fmt.Sprint(err) {
+		r.log.Add(slog.LevelWarn, "health variable files cannot be applied: the last good set stays", err)
 	}
 }
