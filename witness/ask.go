@@ -1,205 +1,61 @@
 package witness
 
 import (
-	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
+	"net/http"
 	"slices"
+	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/health/health"
 	"github.com/health/health/checkkit"
-	"github.com/health/health/internal/httpcall"
-	"github.com/health/health/internal/usercode"
+	"github.com/health/health/internal/safetext"
 )
 
-// This file decides when peers are asked.
+// This file asks peers, and reads their replies.
 
-const (
-	surveyGap  = 30 * time.Second // between surveys that go well
-	requestGap = 10 * time.Second // of rest for each request of a survey
-	maxAskTime = 2 * time.Second
-)
+// An answer is what came of asking one address.
+type answer struct {
+	url    string
+	err    error // It says why the answer is no vote.
+	silent bool  // Nothing came back at all.
+	self   bool  // The address is our own.
 
-// investigate holds a round if one is due, and returns the finding; or else the
-// crash of Config.Client.
-func (f *Fleet) investigate(ctx context.Context, o *outage) (_ finding, crash error) {
-	var size int
-	f.withTurn(func(now time.Time) bool {
-		if now.Sub(o.confirmed) >= o.rest() {
-			size = f.pace.take(now, o.stake == compared) // real requests are failing meanwhile
-		}
-		return size > 0
-	}, func() {
-		disturbed := checkkit.Disturbed(ctx)
-		limited, cancel := askTime(ctx)
-		defer cancel()
-		f.roster.refresh(limited)
-		sent := time.Now()
-		answers := f.askAll(limited, f.roster.sample(size))
-		if crash = crashIn(answers); crash != nil || disturbed() {
-			return // we were cancelled or frozen: the silence is not the peers'
-		}
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		f.noteContactLocked(answers)
-		f.judgeLocked(answers, sent)
-	})
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return o.finding, crash
+	id    string
+	first bool // The peer has the right of way, when both of us would leave.
+	vote       // This is that of all its checks together.
+
+	checks map[string]vote
+	state  *state // It is nil unless it was asked for.
 }
 
-// troubledLocked returns the guards that have a finding to make.
-func (f *Fleet) troubledLocked(now time.Time) (troubled []*guard) {
-	for _, g := range f.guards {
-		if g.outage != nil && g.runsLocked(now) {
-			troubled = append(troubled, g)
-		}
-	}
-	return troubled
+// A vote is what a peer says of one check.
+type vote struct {
+	result
+	unable bool // It cannot take more traffic.
+	out    bool // It takes none.
 }
 
-// rest returns how long a finding needs no round of its own.
-func (o *outage) rest() time.Duration {
-	if o.finding.kind == settled || o.stake == compared && o.finding.kind != nothing || o.stake == newcomer && o.finding.kind == ours {
-		return 4 * time.Second
-	}
-	return 0
-}
+func (a answer) fromPeer() bool { return a.err == nil && !a.self }
 
-// judgeLocked gives a round's answers to each of those. The caller owns the roster.
-func (f *Fleet) judgeLocked(answers []answer, sent time.Time) {
-	available := len(f.roster.sample(wideSample))
-	answers = slices.DeleteFunc(answers, func(a answer) bool { return a.self })
-	r := round{
-		now: time.Now(), contact: f.contact, oldList: f.roster.mayBeOld(), sampled: f.roster.listed > wideSample,
-		whole: len(answers) >= min(available, wideSample-1), // one may have been ourselves
-	}
-	f.pace.wide = 0
-	for _, g := range f.troubledLocked(sent) {
-		var all, first tally
-		oldest := sent.Add(-g.shelfLifeLocked())
-		if g.stake == compared {
-			oldest = time.Time{} // its evidence is made when it is asked for
-		}
-		for i, a := range answers {
-			if all.add(a, g.name, g.outage.began, oldest); i < firstSample {
-				first = all
-			}
-		}
-		if g.outage.judge(all, first, r, &f.cfg, sent.Sub(g.outage.began) < g.beat) {
-			f.pace.wide = available
-		}
-	}
-}
-
-func (f *Fleet) noteContactLocked(answers []answer) {
-	if slices.ContainsFunc(answers, answer.fromPeer) {
-		f.contact, f.trouble = contact{met: true}, nil
-	} else if f.contact.lostSince.IsZero() {
-		f.contact.lostSince = time.Now()
-	}
-}
-
-// survey makes sure, now and then, that some peer could be asked in an outage.
-// It returns the result of an attempt whose inner checker has passed, with a
-// warning or with nil.
-func (f *Fleet) survey(ctx context.Context, warning error) error {
-	var crash error
-	f.withTurn(func(now time.Time) bool { return !now.Before(f.nextSurvey) }, func() {
-		disturbed := checkkit.Disturbed(ctx)
-		limited, cancel := askTime(ctx)
-		defer cancel()
-		f.roster.refresh(limited)
-		answers := f.findAnyPeer(limited)
-		if crash = crashIn(answers); crash != nil || disturbed() {
-			return
-		}
-
-		trouble, gap := error(nil), surveyGap
-		if !slices.ContainsFunc(answers, answer.fromPeer) {
-			trouble, gap = f.explainIsolation(answers), requestGap
-		}
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		f.noteContactLocked(answers)
-		gap = max(gap, time.Duration(len(answers))*requestGap)
-		if !f.contact.met { // replicas that start together miss one another at first
-			gap = min(gap, max(roundGap, 2*time.Since(f.contact.lostSince)))
-		}
-		f.trouble, f.nextSurvey = trouble, time.Now().Add(gap)
-	})
-	f.mu.Lock()
-	trouble := f.trouble
-	f.mu.Unlock()
-	switch {
-	case crash != nil:
-		return fmt.Errorf("witness: asking a peer: %w", crash)
-	case trouble != nil:
-		return health.Degraded(errors.Join(warning, health.WithReason(trouble, "no peer answers")))
-	}
-	return warning
-}
-
-// findAnyPeer asks one peer, and the rest of the sample only if that one fails.
-func (f *Fleet) findAnyPeer(ctx context.Context) (answers []answer) {
-	half, cancel := context.WithTimeout(ctx, checkkit.TimeLeft(ctx)/2)
-	defer cancel()
-	for sample := f.roster.sample(firstSample); len(sample) > 0; sample = sample[1:] {
-		a := f.askAll(half, sample[:1])[0]
-		switch answers = append(answers, a); {
-		case a.fromPeer():
-			return answers
-		case !a.self:
-			return append(answers, f.askAll(ctx, sample[1:])...)
-		}
-	}
-	return answers
-}
-
-func (f *Fleet) explainIsolation(answers []answer) error {
-	const lead = "witness: no peer can be reached or gives a usable answer, so an outage could not be judged"
-	for _, a := range answers {
-		if !a.self {
-			return fmt.Errorf("%s: %s: %w", lead, httpcall.Redact(a.url), a.err)
-		}
-	}
-	return fmt.Errorf("%s: %w", lead, cmp.Or(f.roster.err, errors.New("no other replica is listed")))
-}
-
-// withTurn runs ask, without the lock, if nobody else is asking and due, which
-// runs under the lock, agrees.
-func (f *Fleet) withTurn(due func(now time.Time) bool, ask func()) {
-	f.mu.Lock()
-	if f.asking || !due(time.Now()) {
-		f.mu.Unlock()
-		return
-	}
-	f.asking = true
-	f.mu.Unlock()
-	defer func() {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		f.asking = false
-	}()
-	ask()
-}
-
-// askTime leaves enough of the attempt to return a result.
-func askTime(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(ctx, min(checkkit.TimeLeft(ctx)*4/5, maxAskTime))
-}
-
+// askAll asks the addresses at once. The caller has the turn.
 func (f *Fleet) askAll(ctx context.Context, urls []string) []answer {
 	answers := make([]answer, len(urls))
-	var wg sync.WaitGroup
+	var asking sync.WaitGroup
 	for i, url := range urls {
-		wg.Go(func() { f.askSafely(ctx, url, false, &answers[i]) })
+		asking.Add(1)
+		f.goAsk(ctx, url, false, func(a answer) {
+			answers[i] = a
+			asking.Done()
+		})
 	}
-	wg.Wait()
+	asking.Wait()
 
 	for i := range answers {
 		a := &answers[i]
@@ -211,12 +67,17 @@ func (f *Fleet) askAll(ctx context.Context, urls []string) []answer {
 	return answers
 }
 
-// askSafely sets a even if Config.Client crashes, after which it may not return.
-func (f *Fleet) askSafely(ctx context.Context, url string, withState bool, a *answer) {
-	usercode.Run(func() error { *a = f.ask(ctx, url, withState); return nil }, func(crash error) {
+// goAsk asks on a goroutine of its own, and calls done even if Config.Client crashes.
+func (f *Fleet) goAsk(ctx context.Context, url string, withState bool, done func(answer)) {
+	var a answer
+	checkkit.Go(func() error {
+		a = f.ask(ctx, url, withState)
+		return nil
+	}, func(crash error) {
 		if crash != nil {
-			*a = answer{url: url, err: crash}
+			a = answer{url: url, err: crash}
 		}
+		done(a)
 	})
 }
 
@@ -228,4 +89,101 @@ func crashIn(answers []answer) error {
 		}
 	}
 	return nil
+}
+
+func (f *Fleet) ask(ctx context.Context, url string, withState bool) answer {
+	header, limit := http.Header{}, maxReplyLen
+	if withState {
+		header.Set(stateHeader, "yes")
+		limit += maxStateLen
+	}
+	sent := time.Now()
+	status, body, err := f.get(ctx, url, header, limit+1)
+	if err != nil {
+		return answer{url: url, err: err, silent: status == 0 && isSilence(err)}
+	}
+	r, err := f.parse(status, body, limit)
+	if err != nil {
+		return answer{url: url, err: err}
+	}
+
+	a := answer{
+		url:    url,
+		self:   r.ID == f.id,
+		id:     r.ID,
+		first:  r.ID < f.id,
+		vote:   vote{result: r.decode(sent), unable: !r.Able, out: r.Out},
+		checks: map[string]vote{},
+		state:  r.State,
+	}
+	for name, c := range r.Checks {
+		if c.malformed() {
+			continue
+		}
+		v := vote{result: c.decode(sent), unable: a.unable, out: a.out}
+		v.leaving = c.Leaving
+		if c.Able != nil {
+			v.unable = !*c.Able
+			v.out = c.Out
+		}
+		a.checks[name] = v
+	}
+	return a
+}
+
+// get asks with the present token, and then with any that the peer may still have.
+func (f *Fleet) get(ctx context.Context, url string, header http.Header, limit int) (status int, body []byte, err error) {
+	for _, token := range f.tokens.Valid() {
+		header.Del("Authorization")
+		if token != "" {
+			header.Set("Authorization", "Bearer "+token)
+		}
+		status, body, err = f.client.Get(ctx, url, header, int64(limit))
+		if status != http.StatusUnauthorized {
+			break
+		}
+	}
+	return status, body, err
+}
+
+func (f *Fleet) parse(status int, body []byte, limit int) (r reply, _ error) {
+	switch {
+	case status != http.StatusOK:
+		return r, fmt.Errorf("status %d %s", status, http.StatusText(status))
+	case len(body) > limit:
+		return r, fmt.Errorf("the reply is longer than %d KiB", limit>>10)
+	case json.Unmarshal(body, &r) != nil || r.Version == 0:
+		return r, errors.New("the reply is not a witness's")
+	case r.Version != wireVersion:
+		return r, fmt.Errorf("the reply has version %d, and only %d is understood", r.Version, wireVersion)
+	case r.Name != f.cfg.Name:
+		return r, fmt.Errorf("the reply is from %s, not %s", safetext.Quote(r.Name), safetext.Quote(f.cfg.Name))
+	case r.ID == "" || r.malformed():
+		return r, errors.New("the reply is malformed")
+	}
+	return r, nil
+}
+
+// isSilence reports whether an error looks like our own network being gone. A
+// refusal does not: something was there to refuse.
+func isSilence(err error) bool {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return true
+	}
+	var netErr net.Error
+	if errors.As(err, &netErr) && netErr.Timeout() {
+		return true
+	}
+	// The last three are Windows' numbers for the same.
+	for _, errno := range []syscall.Errno{syscall.ENETDOWN, syscall.ENETUNREACH, syscall.EHOSTUNREACH, 10050, 10051, 10065} {
+		if errors.Is(err, errno) {
+			return true
+		}
+		// The resolver keeps only the text of its cause.
+		var dnsErr *net.DNSError
+		if errors.As(err, &dnsErr) && strings.HasSuffix(dnsErr.Err, errno.Error()) {
+			return true
+		}
+	}
+	return false
 }

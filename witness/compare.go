@@ -3,6 +3,7 @@ package witness
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/health/health"
@@ -65,7 +66,7 @@ func (c *Comparison) Judge(ctx context.Context, failure error, since time.Time) 
 		g.outage, g.sharedAt = nil, g.outage.sharedAt
 	}
 	if g.outage == nil && failure != nil {
-		g.beginLocked(compared, since, now)
+		g.beginOutageLocked(compared, since, now)
 	}
 	o := g.outage
 	g.last.began = now
@@ -74,4 +75,35 @@ func (c *Comparison) Judge(ctx context.Context, failure error, since time.Time) 
 		return f.survey(ctx, nil)
 	}
 	return f.verdict(ctx, o, failure)
+}
+
+// sharedRest is how long after a shared failure no replica's real work is blamed: such
+// a fault does not end everywhere at once.
+const sharedRest = 30 * time.Second
+
+// compare is the rule for real work, which strangers can make fail.
+func (o *outage) compare(t tally, r round, cfg *Config) finding {
+	size, share := t.answered+1, 4
+	if r.sampled {
+		share = 8 // so that a lucky sample cannot pass the quarter
+	}
+	ahead := t.ahead
+	if o.finding.conclusion == cutOff {
+		ahead = t.leftFirst // we keep our place, unless too many took one at once
+	}
+	tooFewRemain := !atLeast(t.passing+t.passedEarlier+t.noResult, cfg.MinPassing, size+t.silent) && t.unable+t.silent > 0
+	votes := fmt.Sprintf("of %d peers, %d clearly work and %d fail", t.answered, t.passing, t.failing)
+	switch {
+	case t.failing > t.passing && t.failing+1 > size/share:
+		return finding{shared, votes}
+	case !r.complete:
+		return t.undecided()
+	case ahead+1 > max(size/share, 1) || tooFewRemain:
+		return finding{stillNeeded, fmt.Sprintf("%s; %d cannot take traffic", votes, t.unable+t.silent+ahead)}
+	case t.passing == 0 || t.passing < t.passedEarlier+t.noResult || t.passing < 2*t.failing:
+		return finding{noEvidence, votes}
+	case r.now.Sub(o.sharedAt) < sharedRest:
+		return finding{noEvidence, votes + ", but they failed too a moment ago"}
+	}
+	return finding{cutOff, votes}
 }

@@ -26,7 +26,8 @@ import (
 // down. For https, set the ServerName in Config.Client's TLS configuration.
 func DNS(url string, resolver *net.Resolver) Peers {
 	d := &dns{resolver: cmp.Or(resolver, net.DefaultResolver), key: maphash.MakeSeed()}
-	if d.url, d.err = httpcall.Parse(url); d.err != nil {
+	d.url, d.err = httpcall.Parse(url)
+	if d.err != nil {
 		d.err = fmt.Errorf("witness: DNS: %w", d.err)
 	} else if d.isSRV() && d.url.Port() != "" {
 		d.err = errors.New("witness: DNS: the URL of an SRV name must have no port")
@@ -53,7 +54,11 @@ func (d *dns) Lookup(ctx context.Context) ([]string, error) {
 		urls, _, err := d.lookupSRV(ctx, wideSample+1)
 		return urls, err
 	}
-	return d.lookupIP(ctx, d.url.Hostname(), cmp.Or(d.url.Port(), map[string]string{"http": "80", "https": "443"}[d.url.Scheme]))
+	usualPort := "80"
+	if d.url.Scheme == "https" {
+		usualPort = "443"
+	}
+	return d.lookupIP(ctx, d.url.Hostname(), cmp.Or(d.url.Port(), usualPort))
 }
 
 func (d *dns) lookupIP(ctx context.Context, host, port string) ([]string, error) {
@@ -75,7 +80,8 @@ func (d *dns) lookupSRV(ctx context.Context, limit int) (urls []string, more int
 		return nil, 0, err
 	}
 	slices.SortFunc(records, func(a, b *net.SRV) int {
-		return cmp.Or(cmp.Compare(maphash.String(d.key, a.Target), maphash.String(d.key, b.Target)), cmp.Compare(a.Port, b.Port))
+		byHash := cmp.Compare(maphash.String(d.key, a.Target), maphash.String(d.key, b.Target))
+		return cmp.Or(byHash, cmp.Compare(a.Port, b.Port))
 	})
 	chosen := records[:min(len(records), limit)]
 	found, errs := make([][]string, len(chosen)), make([]error, len(chosen))
@@ -89,7 +95,8 @@ func (d *dns) lookupSRV(ctx context.Context, limit int) (urls []string, more int
 		})
 	}
 	wg.Wait()
-	if urls = slices.Concat(found...); len(urls) > 0 && ctx.Err() == nil {
+	urls = slices.Concat(found...)
+	if len(urls) > 0 && ctx.Err() == nil {
 		return urls, max(len(records)-len(urls), 0), nil
 	}
 	return nil, 0, cmp.Or(cmp.Or(errs...), ctx.Err())

@@ -25,24 +25,24 @@ type Fleet struct {
 	id     string
 	client *httpcall.Client
 	reg    *health.Registry
+	log    logqueue.Queue
 
-	tokens    *bearer.Tokens
-	directory directory
-	listed    listedAddrs
-	viewer    viewer
-	known     atomic.Pointer[knownState]
-	hint      sync.Once
-	log       logqueue.Queue
+	tokens       *bearer.Tokens
+	directory    directory
+	listed       listedAddrs
+	viewer       viewer
+	known        atomic.Pointer[knownState]
+	consumerHint sync.Once
 
-	mu      sync.Mutex
-	guards  []*guard // those in the reply
-	contact contact
-	trouble error // why no peer could be reached when last asked
+	roster roster // It belongs to whoever has the turn to ask.
 
-	asking     bool // whoever set this owns roster
-	roster     roster
+	mu         sync.Mutex
+	guards     []*guard // These are in the reply.
+	asking     bool     // Somebody has the turn.
 	pace       pace
 	nextSurvey time.Time
+	contact    contact
+	trouble    error // It says why no peer could be reached when last asked.
 }
 
 // NewFleet returns a fleet for the replica whose checks are in reg. It asks
@@ -57,7 +57,13 @@ func NewFleet(reg *health.Registry, cfg Config) (*Fleet, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &Fleet{cfg: cfg, id: rand.Text(), client: httpcall.New(cfg.Client, nil), reg: reg, tokens: bearer.New(cfg.Token)}
+	f := &Fleet{
+		cfg:    cfg,
+		id:     rand.Text(),
+		client: httpcall.New(cfg.Client, nil),
+		reg:    reg,
+		tokens: bearer.New(cfg.Token),
+	}
 	f.directory.source.Store(&source{cfg.Peers})
 	f.log.Logger = reg.Logger()
 	f.roster = newRoster(&f.directory)
@@ -103,19 +109,21 @@ func (f *Fleet) GuardStateless(name string, inner health.Checker) health.Checker
 	return f.guard(name, inner, stateless)
 }
 
-func (f *Fleet) guard(name string, inner health.Checker, s stake) *guard {
-	g := f.newGuard(name, s)
-	if g.inner = inner; validate.IsNil(inner) {
+func (f *Fleet) guard(name string, inner health.Checker, r role) *guard {
+	g := f.newGuard(name, r)
+	g.inner = inner
+	if validate.IsNil(inner) {
 		g.mistake = errors.New("witness: the inner checker is nil")
 	}
 	f.offer(g)
 	return g
 }
 
-func (f *Fleet) newGuard(name string, s stake) *guard {
-	g := &guard{fleet: f, name: name, stake: s, beat: defaultBeat}
+func (f *Fleet) newGuard(name string, r role) *guard {
+	g := &guard{fleet: f, name: name, role: r, period: defaultPeriod}
 	if !validate.Name(name) {
-		g.mistake = fmt.Errorf("witness: the name %s must be 1 to 128 letters, digits, '-', '_' or '.'", safetext.Quote(name))
+		g.mistake = fmt.Errorf("witness: the name %s must be 1 to 128 letters, digits, '-', '_' or '.'",
+			safetext.Quote(name))
 	}
 	return g
 }

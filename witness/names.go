@@ -18,12 +18,14 @@ func (g *guard) fits(others []*guard) error {
 		if other == g {
 			continue
 		}
-		if size += len(other.name) + entryOverhead; other.name == g.name {
+		size += len(other.name) + entryOverhead
+		if other.name == g.name {
 			return fmt.Errorf("witness: %s is guarded already", safetext.Quote(g.name))
 		}
 	}
 	if size > maxEntriesLen {
-		return fmt.Errorf("witness: %s would not fit into the reply: guard fewer checks, or use shorter names", safetext.Quote(g.name))
+		return fmt.Errorf("witness: %s would not fit into the reply: guard fewer checks, or use shorter names",
+			safetext.Quote(g.name))
 	}
 	return nil
 }
@@ -53,20 +55,22 @@ func (f *Fleet) registered() (guards []*guard) {
 func (f *Fleet) claim(g *guard, check health.Check) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if g.check = check.Name; g.check != "" {
-		g.readiness, g.groupOnly = check.Probes&health.Readiness != 0, check.GroupOnly
+	g.check = check.Name
+	if g.check != "" {
+		g.readiness = check.Probes&health.Readiness != 0
+		g.groupOnly = check.GroupOnly
 	}
 	if slices.Contains(f.guards, g) {
 		return nil
 	}
 	running := slices.DeleteFunc(slices.Clone(f.guards), func(other *guard) bool {
 		_, found := f.reg.Result(other.check)
-		return !found || other.check == g.check && other.name == g.name
+		isReplaced := other.check == g.check && other.name == g.name
+		return !found || isReplaced
 	})
 	if err := g.fits(running); err != nil {
 		return err
 	}
-	running = append(running, g)
-	f.guards = running
+	f.guards = append(running, g) //nolint:gocritic // running is a copy of f.guards.
 	return nil
 }

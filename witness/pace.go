@@ -3,11 +3,17 @@ package witness
 import "time"
 
 const (
-	firstSample = 8  // peers that are asked in a round,
-	wideSample  = 64 // unless the last round's first answers disagreed
+	// firstSample is how many peers a round asks, unless the last round's first answers disagreed.
+	firstSample = 8
 
-	roundGap    = time.Second            // between rounds, at least
-	outageShare = roundGap / firstSample // of time, for each request in an outage
+	// wideSample is how many it asks then.
+	wideSample = 64
+
+	// roundGap is the least time between two rounds.
+	roundGap = time.Second
+
+	// timePerRequest is how much time pays for one request in an outage.
+	timePerRequest = roundGap / firstSample
 )
 
 // A pace keeps the requests of an outage to an average of eight a second. They
@@ -25,7 +31,7 @@ func (p *pace) restart(now time.Time) {
 }
 
 func (p *pace) saveAtMost(requests int, now time.Time) {
-	if earliest := now.Add(-time.Duration(requests) * outageShare); p.paidUntil.Before(earliest) {
+	if earliest := now.Add(-time.Duration(requests) * timePerRequest); p.paidUntil.Before(earliest) {
 		p.paidUntil = earliest
 	}
 }
@@ -35,10 +41,14 @@ func (p *pace) saveAtMost(requests int, now time.Time) {
 func (p *pace) take(now time.Time, credit bool) int {
 	p.saveAtMost(wideSample, now)
 	size := max(p.wide, firstSample)
-	paidUntil := p.paidUntil.Add(time.Duration(size) * outageShare)
-	if paidUntil.After(now) && (!credit || p.paidUntil.After(now)) || now.Sub(p.lastRound) < roundGap {
+	paidUntil := p.paidUntil.Add(time.Duration(size) * timePerRequest)
+	savedUp := !paidUntil.After(now)
+	mayBorrow := credit && !p.paidUntil.After(now)
+	affordable := savedUp || mayBorrow
+	if !affordable || now.Sub(p.lastRound) < roundGap {
 		return 0
 	}
-	p.paidUntil, p.lastRound = paidUntil, now
+	p.paidUntil = paidUntil
+	p.lastRound = now
 	return size
 }

@@ -98,7 +98,8 @@ func (d *directory) all(ctx context.Context) (urls []string, more int, err error
 			return urls, err
 		}
 	}
-	if urls, err = d.lookup(ctx, ask); err != nil && d.known.Load() != nil {
+	urls, err = d.lookup(ctx, ask)
+	if err != nil && d.known.Load() != nil {
 		urls = *d.known.Load()
 	}
 	return urls, int(unresolved.Load()), err

@@ -32,7 +32,8 @@ func (f *Fleet) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		f.serveView(w, req)
 	default:
 		w.Header().Set("Content-Type", "application/json")
-		_, _ = w.Write(f.encodeReply(req.Header.Get(stateHeader) != "" && f.tokens.AreIn(req))) // a peer that hangs up just lacks our vote
+		withState := req.Header.Get(stateHeader) != "" && f.tokens.AreIn(req)
+		_, _ = w.Write(f.encodeReply(withState)) // A peer that hangs up just lacks our vote.
 	}
 }
 
@@ -56,25 +57,35 @@ func (f *Fleet) encodeReply(withState bool) []byte {
 	return append(text, '\n')
 }
 
-// A standing is a guard at one moment.
-type standing struct {
-	*guard
+// A guardSnapshot is a guard at one moment.
+type guardSnapshot struct {
+	name      string
+	evidence  func() Evidence
 	last      result
 	runs      bool
-	mayLeave  bool // it is in an outage, and enforced
+	mayLeave  bool // It is in an outage, and can take the replica or its groups out.
 	groupOnly bool
 	groups    []*health.Group
 }
 
-func (f *Fleet) standings(now time.Time) (all []standing) {
+func (f *Fleet) snapshots(now time.Time) []guardSnapshot {
+	var all []guardSnapshot
 	f.mu.Lock()
 	for _, g := range f.guards {
 		res, registered := f.reg.Result(g.check)
 		if !registered && g.check != "" {
 			continue
 		}
-		inOutage := g.outage != nil && (g.outage.stake != compared || g.outage.finding.kind == ours)
-		all = append(all, standing{g, g.last, g.runsLocked(now), inOutage && registered && g.readiness && res.Mode == health.Enforce, g.groupOnly, f.reg.GroupsOf(g.check)})
+		inOutage := g.outage != nil && (g.outage.role != compared || g.outage.finding.conclusion == cutOff)
+		all = append(all, guardSnapshot{
+			name:      g.name,
+			evidence:  g.evidence,
+			last:      g.last,
+			runs:      g.runsLocked(now),
+			mayLeave:  inOutage && registered && g.readiness && res.Mode == health.Enforce,
+			groupOnly: g.groupOnly,
+			groups:    f.reg.GroupsOf(g.check),
+		})
 	}
 	f.mu.Unlock()
 	for i, s := range all {
@@ -86,52 +97,76 @@ func (f *Fleet) standings(now time.Time) (all []standing) {
 }
 
 func (f *Fleet) reply() reply {
-	all := f.standings(time.Now())
+	guards := f.snapshots(time.Now())
 	now, ready := time.Now(), f.reg.IsReady()
-	r := reply{Version: wireVersion, Name: f.cfg.Name, ID: f.id, wireResult: worst(all).encode(now), Able: ready, Out: !ready, Checks: map[string]wireCheck{}}
-	troubled := map[*health.Group]bool{}
-	for _, s := range all {
-		r.Able = r.Able && (!s.mayLeave || s.groupOnly)
-		for _, group := range s.groups {
-			troubled[group] = troubled[group] || s.mayLeave
+	r := reply{
+		Version:    wireVersion,
+		Name:       f.cfg.Name,
+		ID:         f.id,
+		wireResult: worstResult(guards).encode(now),
+		Able:       ready,
+		Out:        !ready,
+		Checks:     map[string]wireCheck{},
+	}
+	mayLeave := map[*health.Group]bool{}
+	for _, g := range guards {
+		if !g.mayLeave {
+			continue
+		}
+		if !g.groupOnly {
+			r.Able = false
+		}
+		for _, group := range g.groups {
+			mayLeave[group] = true
 		}
 	}
-	// The checks of a group share a budget, as those of the registry do.
-	for _, s := range all {
-		able, out := r.Able, r.Out
-		if s.groupOnly && len(s.groups) > 0 {
-			out = slices.ContainsFunc(s.groups, func(g *health.Group) bool { return !g.IsReady() })
-			able = !out
-		}
-		able = able && !slices.ContainsFunc(s.groups, func(g *health.Group) bool { return troubled[g] })
-		c := wireCheck{wireResult: s.last.encode(now), Leaving: s.last.leaving}
-		if able != r.Able || out != r.Out {
-			c.Able, c.Out = &able, out
-		}
-		r.Checks[s.name] = c
+	for _, g := range guards {
+		r.Checks[g.name] = g.encode(&r, mayLeave, now)
 	}
 	return r
 }
 
-// worst returns the worst result of the guards that run. Nobody votes by it, but it
-// tells a peer whether we are worth asking again.
-func worst(all []standing) (worst result) {
-	rank := func(r result) int {
-		switch {
-		case r.ok:
-			return 0
-		case !r.everPassed:
-			return 1
-		}
-		return 2
+// encode returns the guard's entry in a reply. The checks of a group share a budget, as those of
+// the registry do, so the entry says where its groups fare differently from the replica.
+func (g guardSnapshot) encode(r *reply, mayLeave map[*health.Group]bool, now time.Time) wireCheck {
+	able, out := r.Able, r.Out
+	if g.groupOnly && len(g.groups) > 0 {
+		out = slices.ContainsFunc(g.groups, func(group *health.Group) bool { return !group.IsReady() })
+		able = !out
 	}
-	for _, s := range all {
-		if !s.runs || s.last.began.IsZero() {
+	if slices.ContainsFunc(g.groups, func(group *health.Group) bool { return mayLeave[group] }) {
+		able = false
+	}
+	c := wireCheck{wireResult: g.last.encode(now), Leaving: g.last.leaving}
+	if able != r.Able || out != r.Out {
+		c.Able = &able
+		c.Out = out
+	}
+	return c
+}
+
+// worstResult returns the worst result of the guards that run, and of equally bad ones the
+// oldest. Nobody votes by it, but it tells a peer whether we are worth asking again.
+func worstResult(guards []guardSnapshot) (worst result) {
+	for _, g := range guards {
+		if !g.runs || g.last.began.IsZero() {
 			continue
 		}
-		if order := cmp.Or(rank(s.last)-rank(worst), worst.began.Compare(s.last.began)); order > 0 || worst.began.IsZero() {
-			worst = s.last
+		worse := cmp.Or(g.last.badness()-worst.badness(), worst.began.Compare(g.last.began)) > 0
+		if worse || worst.began.IsZero() {
+			worst = g.last
 		}
 	}
 	return worst
+}
+
+func (r result) badness() int {
+	switch {
+	case r.ok:
+		return 0
+	case !r.everPassed:
+		return 1
+	default:
+		return 2
+	}
 }

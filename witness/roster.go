@@ -63,7 +63,10 @@ func (r *roster) refresh(ctx context.Context) {
 			fresh[i] = old
 		}
 	}
-	r.shortlist, r.err, r.listed, r.lastLookup = fresh, nil, len(urls), time.Now()
+	r.shortlist = fresh
+	r.err = nil
+	r.listed = len(urls)
+	r.lastLookup = time.Now()
 	r.source = source
 	r.firstLookup = cmp.Or(r.firstLookup, r.lastLookup)
 	r.directory.remember(fresh)
@@ -91,7 +94,9 @@ func shortlist(key maphash.Seed, names []string) []candidate {
 		if len(best) == shortlistSize && rank > best[shortlistSize-1].rank {
 			continue
 		}
-		i, repeat := slices.BinarySearchFunc(best, rank, func(c candidate, rank uint64) int { return cmp.Compare(c.rank, rank) })
+		i, repeat := slices.BinarySearchFunc(best, rank, func(c candidate, rank uint64) int {
+			return cmp.Compare(c.rank, rank)
+		})
 		if !repeat {
 			best = slices.Insert(best, i, candidate{url: name, rank: rank})
 			best = best[:min(len(best), shortlistSize)]
@@ -120,8 +125,10 @@ func (r *roster) learn(answers []answer) {
 	r.rounds++
 	for _, a := range answers {
 		c := &r.shortlist[indexOf(r.shortlist, a.url)]
-		c.self, c.missed = a.self, 0
-		if a.err != nil || !a.everPassed && !a.unable {
+		c.self = a.self
+		c.missed = 0
+		hasNothingToTell := !a.everPassed && !a.unable
+		if a.err != nil || hasNothingToTell {
 			c.missed = r.rounds
 			r.nextLookup = time.Time{} // the list may be out of date
 		}

@@ -3,23 +3,16 @@ package witness
 import (
 	"cmp"
 	"context"
-	"encoding/json"
-	"fmt"
-	"io"
-	"maps"
-	"net/http"
 	"net/url"
 	"slices"
-	"strings"
 	"sync"
-	"text/tabwriter"
 	"time"
 
 	"github.com/health/health/internal/safetext"
 	"github.com/health/health/internal/validate"
 )
 
-// This file is the view of the whole fleet, for whoever is on call.
+// This file gathers the view of the whole fleet, for whoever is on call.
 
 const (
 	maxViewed    = 1024
@@ -50,41 +43,51 @@ type line struct {
 // an outage. It saves up for two sweeps of the largest fleet.
 type viewer struct {
 	mu        sync.Mutex
-	latest    func() *view // waits for its sweep; nil before the first
-	fresh     time.Time    // until when it is used
+	latest    *sweep    // It is nil before the first.
+	useUntil  time.Time // The latest sweep serves until then.
 	paidUntil time.Time
+}
+
+// A sweep is one asking of all the peers.
+type sweep struct {
+	done chan struct{} // It is closed when the view is set.
+	view view
 }
 
 func (f *Fleet) currentView() *view {
 	v := &f.viewer
 	v.mu.Lock()
-	if now := time.Now(); now.After(v.fresh) {
-		v.fresh = now.Add(2 * viewTime)
-		done, seen := make(chan struct{}), new(view)
-		v.latest = func() *view { <-done; return seen }
+	if now := time.Now(); now.After(v.useUntil) {
+		v.useUntil = now.Add(2 * viewTime)
+		fresh := &sweep{done: make(chan struct{})}
+		v.latest = fresh
 		go func() {
-			defer close(done)
-			*seen = f.sweep()
-			v.pay(len(seen.Replicas))
+			defer close(fresh.done)
+			fresh.view = f.gatherView()
+			v.pay(len(fresh.view.Replicas))
 		}()
 	}
 	latest := v.latest
 	v.mu.Unlock()
-	return latest()
+	<-latest.done
+	return &latest.view
 }
 
+// pay books a sweep's requests, and keeps its view in use until the next can be afforded.
 func (v *viewer) pay(requests int) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	now, cost := time.Now(), time.Duration(requests)*outageShare
-	if saved := now.Add(-2 * maxViewed * outageShare); v.paidUntil.Before(saved) {
-		v.paidUntil = saved
+	now := time.Now()
+	if mostSaved := now.Add(-2 * maxViewed * timePerRequest); v.paidUntil.Before(mostSaved) {
+		v.paidUntil = mostSaved
 	}
+	cost := time.Duration(requests) * timePerRequest
 	v.paidUntil = v.paidUntil.Add(cost)
-	v.fresh = now.Add(max(viewLifetime, v.paidUntil.Add(cost).Sub(now)))
+	untilAffordable := v.paidUntil.Add(cost).Sub(now)
+	v.useUntil = now.Add(max(viewLifetime, untilAffordable))
 }
 
-func (f *Fleet) sweep() view {
+func (f *Fleet) gatherView() view {
 	ctx, cancel := context.WithTimeout(context.Background(), viewTime)
 	defer cancel()
 	seen := view{Time: time.Now().UTC()}
@@ -93,38 +96,48 @@ func (f *Fleet) sweep() view {
 		seen.Note = "the list is the last good one, or a sample of it: " + safetext.Error(err, 200)
 	}
 	urls = slices.Compact(slices.Sorted(slices.Values(urls)))
-
-	answers := make([]answer, min(len(urls), maxViewed))
-	var wg sync.WaitGroup
-	places := make(chan struct{}, viewAtOnce)
-	for i := range answers {
-		if places <- struct{}{}; ctx.Err() != nil {
-			answers = answers[:i]
-			break
-		}
-		a := &answers[i]
-		wg.Go(func() {
-			defer func() { <-places }()
-			ctx, cancel := context.WithTimeout(ctx, viewAskTime)
-			defer cancel()
-			f.askSafely(ctx, urls[i], true, a)
-		})
-	}
-	wg.Wait()
+	answers := f.askForStates(ctx, urls[:min(len(urls), maxViewed)])
+	seen.LeftOut = len(urls) - len(answers) + unresolved
 
 	own := f.reply()
-	self, ids := line{Address: "this replica", Self: true, Able: own.Able, Ready: !own.Out, state: *f.state()}, map[string]bool{}
+	self := line{Address: "this replica", Self: true, Able: own.Able, Ready: !own.Out, state: *f.state()}
+	listed := map[string]bool{}
 	for _, a := range answers {
-		switch {
-		case a.self:
+		if a.self {
 			self.Address = address(a.url)
-		case a.err != nil || !ids[a.id]:
-			ids[a.id], seen.Replicas = true, append(seen.Replicas, lineOf(a))
+		} else if a.err != nil || !listed[a.id] {
+			listed[a.id] = true
+			seen.Replicas = append(seen.Replicas, lineOf(a))
 		}
 	}
-	seen.Replicas, seen.LeftOut = append(seen.Replicas, self), len(urls)-len(answers)+unresolved
-	slices.SortStableFunc(seen.Replicas, func(a, b line) int { return cmp.Or(a.calm()-b.calm(), cmp.Compare(a.Address, b.Address)) })
+	seen.Replicas = append(seen.Replicas, self)
+	slices.SortStableFunc(seen.Replicas, func(a, b line) int {
+		return cmp.Or(a.rank()-b.rank(), cmp.Compare(a.Address, b.Address))
+	})
 	return seen
+}
+
+// askForStates returns the answers of as many peers as it can ask before ctx ends.
+func (f *Fleet) askForStates(ctx context.Context, urls []string) []answer {
+	answers := make([]answer, len(urls))
+	places := make(chan struct{}, viewAtOnce)
+	var asking sync.WaitGroup
+	defer asking.Wait()
+	for i, url := range urls {
+		places <- struct{}{}
+		if ctx.Err() != nil {
+			return answers[:i]
+		}
+		one, cancel := context.WithTimeout(ctx, viewAskTime)
+		asking.Add(1)
+		f.goAsk(one, url, true, func(a answer) {
+			cancel()
+			answers[i] = a
+			<-places
+			asking.Done()
+		})
+	}
+	return answers
 }
 
 func address(target string) string {
@@ -136,84 +149,52 @@ func address(target string) string {
 
 // lineOf makes what a peer has said into text of a bounded length.
 func lineOf(a answer) line {
-	l := line{Address: address(a.url), Able: a.err == nil && !a.unable, Ready: a.err == nil && !a.out}
+	l := line{Address: address(a.url)}
 	switch {
 	case a.silent:
 		l.Error = "silent"
 	case a.err != nil:
 		l.Error = safetext.Error(a.err, 120)
-	case a.state == nil: // it is of an earlier release, which tells only of guarded checks
-		for _, name := range slices.Sorted(maps.Keys(a.checks)) {
-			if v := a.checks[name]; !v.ok && !v.began.IsZero() {
-				l.Checks = append(l.Checks, trouble{Name: name, Status: "fail"})
-			}
-		}
 	default:
-		l.state = *a.state
+		l.Able = !a.unable
+		l.Ready = !a.out
 	}
-	more := max(len(l.Checks)-maxTroubles, 0)
-	l.Host, l.Stage, l.More, l.Checks = safetext.Line(l.Host, 64), safetext.Line(l.Stage, 32), max(l.More, 0)+more, l.Checks[:len(l.Checks)-more]
-	for i, c := range l.Checks {
-		if !validate.Name(c.Name) {
-			c.Name = safetext.Quote(c.Name)
-		}
-		l.Checks[i] = trouble{c.Name, safetext.Line(c.Status, 16), safetext.Line(c.Reason, 64), c.Observed}
+	if a.state != nil {
+		l.state = a.state.bounded()
 	}
 	return l
 }
 
-func (l line) calm() int {
-	return slices.Index([]bool{l.Error == "" && !l.Ready, l.Error != "", !l.Able, len(l.Checks) > 0, true}, true)
+func (s state) bounded() state {
+	shown := s.Checks[:min(len(s.Checks), maxTroubles)]
+	safe := state{
+		Host:  safetext.Line(s.Host, 64),
+		Stage: safetext.Line(s.Stage, 32),
+		More:  max(s.More, 0) + len(s.Checks) - len(shown),
+	}
+	for _, c := range shown {
+		if !validate.Name(c.Name) {
+			c.Name = safetext.Quote(c.Name)
+		}
+		c.Status = safetext.Line(c.Status, 16)
+		c.Reason = safetext.Line(c.Reason, 64)
+		safe.Checks = append(safe.Checks, c)
+	}
+	return safe
 }
 
-func (f *Fleet) serveView(w http.ResponseWriter, req *http.Request) {
-	switch format := strings.ToLower(req.URL.Query().Get("format")); {
-	case f.tokens.Valid()[0] == "" && !f.tokens.AreIn(req):
-		http.Error(w, "the view of the fleet needs a witness token, and this fleet has none", http.StatusForbidden)
-	case !f.tokens.AreIn(req):
-		refuseToken(w)
-	case format == "json" || format == "" && strings.Contains(req.Header.Get("Accept"), "json"):
-		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(f.currentView()) // whoever hangs up has lost interest
+// rank is lower for a line that the reader should see sooner.
+func (l line) rank() int {
+	switch {
+	case l.Error == "" && !l.Ready:
+		return 0
+	case l.Error != "":
+		return 1
+	case !l.Able:
+		return 2
+	case len(l.Checks) > 0:
+		return 3
 	default:
-		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-		f.currentView().write(w)
-	}
-}
-
-func (v *view) write(w io.Writer) {
-	table, ready, able := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0), 0, 0
-	for _, l := range v.Replicas {
-		verdict, why := "[-]", []string{"not ready"}
-		switch {
-		case l.Error != "":
-			verdict, why = "[?]", []string{"no answer: " + l.Error}
-		case l.Able:
-			verdict, why, ready, able = "[+]", []string{"able"}, ready+1, able+1
-		case l.Ready:
-			verdict, why, ready = "[!]", []string{"ready, but not able"}, ready+1
-		}
-		if l.Stage != "" {
-			why = append(why, l.Stage)
-		}
-		for _, c := range l.Checks {
-			text := strings.TrimSuffix(c.Name+" "+c.Status+": "+c.Reason, ": ")
-			if c.Observed {
-				text += " (observed)"
-			}
-			why = append(why, text)
-		}
-		if l.More > 0 {
-			why = append(why, fmt.Sprintf("and %d more", l.More))
-		}
-		fmt.Fprintf(table, "%s%s\t%s\t%s\n", verdict, l.Address, l.Host, strings.Join(why, "; "))
-	}
-	_ = table.Flush() // whoever hangs up has lost interest
-	fmt.Fprintf(w, "%d replicas, %d ready, %d able to take more traffic; asked %v ago\n", len(v.Replicas), ready, able, time.Since(v.Time).Round(time.Second))
-	if v.LeftOut > 0 {
-		fmt.Fprintf(w, "left out: %d more that are listed, and were not asked\n", v.LeftOut)
-	}
-	if v.Note != "" {
-		fmt.Fprintln(w, v.Note)
+		return 4
 	}
 }

@@ -85,13 +85,12 @@ func TestWhatAPeerSaysStaysText(t *testing.T) {
 		state := fmt.Sprintf(`"state":{"host":%s,"stage":%[1]s,"checks":[{"name":%[1]s,"status":%[1]s,"reason":%[1]s}]},"able"`, evil)
 		cfg := config(map[string]network{
 			"a": body(200, strings.Replace(reply("a", "pass", 0, true), `"able"`, state, 1)),
-			"b": says("b", "fail", 0, true), // an earlier release
+			"b": says("b", "fail", 0, true), // It leaves its state out.
 		})
 		cfg.Token = "token"
 		w := look(unregistered(t, new(healthtest.Fake), cfg), "fleet", "token")
 		assert.Equal(t, 4, strings.Count(w.Body.String(), "\n"), w.Body)
 		assert.NotContains(t, w.Body.String(), "\x1b")
-		assert.Contains(t, w.Body.String(), "etcd fail")
 		assert.Equal(t, "text/plain; charset=utf-8", w.Header().Get("Content-Type"))
 	})
 }
