@@ -15,8 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/health/health"
-	"github.com/health/health/internal/safetext"
-	"github.com/health/health/internal/validate"
+	"github.com/health/health/checkkit"
 )
 
 // ServerConfig configures [NewServer]. The zero value serves the probes alone.
@@ -51,7 +50,7 @@ func NewServer(reg *health.Registry, cfg ServerConfig) (healthpb.HealthServer, e
 	s := &server{reg: reg, serving: map[string]func() bool{
 		"": reg.IsReady, "readiness": reg.IsReady, "liveness": reg.IsLive, "startup": reg.IsStarted,
 	}, groups: map[string]*health.Group{}}
-	if !validate.IsNil(cfg.Directory) {
+	if !checkkit.IsNil(cfg.Directory) {
 		s.directory = cfg.Directory
 	}
 	var errs []error
@@ -118,7 +117,7 @@ func (s *server) answer(service string) *healthpb.HealthCheckResponse {
 func (s *server) Check(_ context.Context, req *healthpb.HealthCheckRequest) (*healthpb.HealthCheckResponse, error) {
 	resp := s.answer(req.GetService())
 	if resp.Status == healthpb.HealthCheckResponse_SERVICE_UNKNOWN {
-		return nil, status.Error(codes.NotFound, "unknown service "+safetext.Quote(req.GetService()))
+		return nil, status.Error(codes.NotFound, "unknown service "+checkkit.Quote(req.GetService()))
 	}
 	return resp, nil
 }

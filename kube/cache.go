@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/health/health"
+	"github.com/health/health/checkkit"
 	"github.com/health/health/kube/internal/watchdog"
 )
 
@@ -64,7 +65,7 @@ func NewCache(informer cache.SharedInformer, open WatchFunc, cfg CacheConfig) *C
 
 // Validate reports every mistake in the arguments of NewCache.
 func (c *Cache) Validate() error {
-	errs := []error{watchdog.ValidDuration("MaxLag", c.dog.MaxLag)}
+	errs := []error{checkkit.ValidateWait("MaxLag", c.dog.MaxLag)}
 	if c.dog.Informer == nil {
 		errs = append(errs, errors.New("kube.NewCache needs an informer"))
 	}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/health/health"
 	"github.com/health/health/backends"
+	"github.com/health/health/checkkit"
 	"github.com/health/health/kube/internal/watchdog"
 )
 
@@ -83,7 +84,7 @@ func (cfg EndpointsConfig) validate() error {
 	expect(cfg.Port == "" || isName(cfg.Port), "Port", "the name of a Service's port", cfg.Port)
 	expect(cfg.Family == "" || cfg.Family == discoveryv1.AddressTypeIPv4 || cfg.Family == discoveryv1.AddressTypeIPv6,
 		"Family", "IPv4, IPv6 or empty", string(cfg.Family))
-	return errors.Join(append(errs, watchdog.ValidDuration("kube: EndpointsConfig.MaxLag", cfg.MaxLag))...)
+	return errors.Join(append(errs, checkkit.ValidateWait("kube: EndpointsConfig.MaxLag", cfg.MaxLag))...)
 }
 
 // Run follows the slices until ctx ends, and returns the context's error. It
@@ -180,7 +181,7 @@ func (e *Endpoints) Check(ctx context.Context) error {
 	}
 	err := slices.Check(ctx)
 	switch pods := e.current.Load(); {
-	case err != nil && !health.IsDegraded(err), health.IsExcused(err):
+	case !health.OutcomeOf(err).Works():
 	case pods != nil && pods.mismatch != nil:
 		err = watchdog.ForProbe(ctx, watchdog.Incurable{Err: health.WithReason(pods.mismatch, "no such port")})
 	case err != nil:

@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
 	"github.com/health/health"
+	"github.com/health/health/checkkit"
 	"github.com/health/health/kube/internal/watchdog"
 )
 
@@ -50,7 +51,7 @@ type Lease struct {
 	cfg  LeaseConfig
 
 	attempts watchdog.Attempts
-	getter   watchdog.Caller[*coordinationv1.Lease]
+	requests watchdog.Calls
 
 	mu   sync.Mutex
 	seen sightings
@@ -94,7 +95,7 @@ func (l *Lease) Validate() error {
 	if l.cfg.Leading != nil && l.lock != nil && l.lock.Identity() == "" {
 		err = errors.Join(err, errors.New("kube.NewLease with Leading needs a lock with an Identity"))
 	}
-	return errors.Join(err, watchdog.ValidDuration("Margin", l.cfg.Margin))
+	return errors.Join(err, checkkit.ValidateWait("Margin", l.cfg.Margin))
 }
 
 // Check reports whether the election is in order.
@@ -124,8 +125,9 @@ func (l *Lease) check(ctx context.Context) error {
 		l.seen.note(now, leading && now.holder != l.lock.Identity())
 		err = l.judge(l.seen, leading)
 	}
-	if l.seen.failure = err; health.IsDegraded(err) {
-		l.seen.failure = nil
+	l.seen.failure = nil
+	if health.OutcomeOf(err).Fails() {
+		l.seen.failure = err
 	}
 	l.mu.Unlock()
 	return err
@@ -160,9 +162,12 @@ func (l *Lease) read(ctx context.Context) (term, error) {
 	ctx, cancel := watchdog.ForRequest(ctx)
 	defer cancel()
 	// Not lock.Get, which would change the version that the election updates.
-	lease, err := l.getter.Call(ctx, func() (*coordinationv1.Lease, error) {
-		return l.lock.Client.Leases(l.lock.LeaseMeta.Namespace).Get(ctx, l.lock.LeaseMeta.Name, metav1.GetOptions{})
-	}, nil)
+	leases := l.lock.Client.Leases(l.lock.LeaseMeta.Namespace)
+	var lease *coordinationv1.Lease
+	err := l.requests.Do(ctx, func(ctx context.Context) (err error) {
+		lease, err = leases.Get(ctx, l.lock.LeaseMeta.Name, metav1.GetOptions{})
+		return err
+	})
 	if apierrors.IsNotFound(err) {
 		return term{}, nil
 	} else if err != nil {

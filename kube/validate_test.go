@@ -22,13 +22,13 @@ func TestMistakesAreRefusedByName(t *testing.T) {
 		return &resourcelock.LeaseLock{Client: coordination.New(nil), LeaseMeta: metav1.ObjectMeta{Namespace: namespace, Name: "web"}}
 	}
 	for want, checker := range map[string]health.Checker{
-		"needs an informer":           kube.NewCache(nil, open, kube.CacheConfig{}),
-		"needs the Watch method":      kube.NewCache(informer, nil, kube.CacheConfig{}),
-		"MaxLag must not be negative": kube.NewCache(informer, open, kube.CacheConfig{MaxLag: -1}),
-		"a lock with a Client":        kube.NewLease(nil, kube.LeaseConfig{}),
-		`a name, not "/web"`:          kube.NewLease(lock(""), kube.LeaseConfig{}),
-		"a lock with an Identity":     kube.NewLease(lock("shop"), kube.LeaseConfig{Leading: func() bool { return true }}),
-		"Margin must not be negative": kube.NewLease(lock("shop"), kube.LeaseConfig{Margin: -1}),
+		"needs an informer":       kube.NewCache(nil, open, kube.CacheConfig{}),
+		"needs the Watch method":  kube.NewCache(informer, nil, kube.CacheConfig{}),
+		"MaxLag is negative":      kube.NewCache(informer, open, kube.CacheConfig{MaxLag: -1}),
+		"a lock with a Client":    kube.NewLease(nil, kube.LeaseConfig{}),
+		`a name, not "/web"`:      kube.NewLease(lock(""), kube.LeaseConfig{}),
+		"a lock with an Identity": kube.NewLease(lock("shop"), kube.LeaseConfig{Leading: func() bool { return true }}),
+		"Margin is negative":      kube.NewLease(lock("shop"), kube.LeaseConfig{Margin: -1}),
 	} {
 		assert.ErrorContains(t, health.New(health.Config{}).Register(health.Check{Name: "x", Checker: checker}), want)
 		assert.ErrorContains(t, checker.Check(t.Context()), want)

@@ -31,12 +31,12 @@ func Hook(provider trace.TracerProvider) health.Hook {
 			switch {
 			case a.Dropped:
 				result = "dropped"
-			case health.IsDegraded(a.Err) && !health.IsExcused(a.Err):
+			case health.OutcomeOf(a.Err) == health.OutcomeDegraded:
 				result = "degraded"
 			case a.Status == health.Pending && errors.Is(a.Err, health.ErrPending):
 				result = "pending"
 			case a.Err != nil:
-				if result = "fail"; health.IsExcused(a.Err) {
+				if result = "fail"; health.OutcomeOf(a.Err) == health.OutcomeExcused {
 					result = "excused"
 				}
 				span.SetStatus(codes.Error, "")

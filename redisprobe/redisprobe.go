@@ -79,7 +79,9 @@ func (c *Checker) Check(ctx context.Context) error {
 		return err
 	}
 	err := c.patient.Ask(ctx, c.cfg.MaxWait, func() string { return "server" }, (&exam{Checker: c}).run)
-	if c.cfg.Optional && (!health.IsDegraded(err) || errors.Is(err, health.ErrTimeout)) {
+	// Silence is only a warning at first, but it does not show that the server works.
+	answered := health.OutcomeOf(err).Works() && !errors.Is(err, health.ErrTimeout)
+	if c.cfg.Optional && !answered {
 		return health.Excused(err)
 	}
 	return err

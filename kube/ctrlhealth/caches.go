@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/health/health"
+	"github.com/health/health/checkkit"
 	"github.com/health/health/kube/internal/watchdog"
 )
 
@@ -103,9 +104,10 @@ func (c *caches) current(ctx context.Context) error {
 	var crashes [askedAtOnce]error
 	var wg sync.WaitGroup
 	for n, t := range turns[:min(len(turns), askedAtOnce)] {
-		wg.Go(func() {
-			defer watchdog.RecoverInto(&crashes[n])
-			crashes[n] = t.dog.Ask(ctx)
+		wg.Add(1)
+		checkkit.Go(func() error { return t.dog.Ask(ctx) }, func(crash error) {
+			crashes[n] = crash
+			wg.Done()
 		})
 	}
 	if len(turns) > askedAtOnce { // a question that is refused takes no time
@@ -123,7 +125,7 @@ func (c *caches) usable(context.Context) error {
 		}
 		return nil
 	})
-	if (err == nil || health.IsDegraded(err)) && !c.running.Load() {
+	if !health.OutcomeOf(err).Fails() && !c.running.Load() {
 		return health.WithReason(errors.New("the manager is starting or stopping"), "starting or stopping")
 	}
 	return err
@@ -154,10 +156,11 @@ func verdictOf(informers []*informer, filter func(error) error) error {
 		if err == nil || i.IsStopped() {
 			continue
 		}
-		switch err = fmt.Errorf("%s: %w", i.kind, err); {
-		case health.IsExcused(err):
+		err = fmt.Errorf("%s: %w", i.kind, err)
+		switch health.OutcomeOf(err) {
+		case health.OutcomeExcused:
 			excused = append(excused, err)
-		case health.IsDegraded(err):
+		case health.OutcomeDegraded:
 			warnings = append(warnings, err)
 		default:
 			failures = append(failures, err)

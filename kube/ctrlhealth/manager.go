@@ -30,6 +30,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/health/health"
+	"github.com/health/health/checkkit"
 	"github.com/health/health/kube/internal/watchdog"
 )
 
@@ -72,7 +73,7 @@ func NewManager(reg *health.Registry, restConfig *rest.Config, opts manager.Opti
 	if reg == nil {
 		return nil, errors.New("ctrlhealth: NewManager needs a registry")
 	}
-	err := errors.Join(watchdog.ValidDuration("MaxReconcile", cfg.MaxReconcile), watchdog.ValidDuration("MaxLag", cfg.MaxLag), watchdog.ValidDuration("LeaseMargin", cfg.LeaseMargin))
+	err := errors.Join(checkkit.ValidateWait("MaxReconcile", cfg.MaxReconcile), checkkit.ValidateWait("MaxLag", cfg.MaxLag), checkkit.ValidateWait("LeaseMargin", cfg.LeaseMargin))
 	if err != nil {
 		return nil, fmt.Errorf("ctrlhealth: %w", err)
 	}

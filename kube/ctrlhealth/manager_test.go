@@ -20,7 +20,7 @@ func TestMistakesAreRefusedAndRegisterNothing(t *testing.T) {
 	_, err := ctrlhealth.NewManager(nil, nowhere, manager.Options{}, ctrlhealth.Config{})
 	assert.ErrorContains(t, err, "needs a registry")
 	_, err = ctrlhealth.NewManager(reg, nowhere, manager.Options{}, ctrlhealth.Config{MaxLag: -1})
-	assert.ErrorContains(t, err, "MaxLag must not be negative")
+	assert.ErrorContains(t, err, "MaxLag is negative")
 	_, err = ctrlhealth.NewManager(reg, nil, manager.Options{}, ctrlhealth.Config{})
 	assert.ErrorContains(t, err, "must specify Config")
 	_, err = ctrlhealth.NewManager(reg, nowhere, manager.Options{LeaderElection: true}, ctrlhealth.Config{})

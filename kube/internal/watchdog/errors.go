@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"strings"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -39,7 +38,7 @@ func (e Incurable) Unwrap() error { return e.Err }
 func ForProbe(ctx context.Context, err error) error {
 	reg, check := health.FromContext(ctx)
 	kills := reg != nil && check.Probes&health.Liveness != 0 && (check.Probes&health.Startup == 0 || reg.IsStarted())
-	if kills && errors.As(err, new(Incurable)) && !health.IsDegraded(err) {
+	if kills && errors.As(err, new(Incurable)) && health.OutcomeOf(err).Fails() {
 		return health.Excused(err)
 	}
 	return err
@@ -68,13 +67,4 @@ func obstacle(err error) error {
 		return Because("cannot decode", "an object cannot be decoded: %w", err)
 	}
 	return Because("cannot list or watch", "the API server does not serve the objects: %w", err)
-}
-
-// ValidDuration refuses one that is negative, or so short that its unit was forgotten.
-// time.Nanosecond stands for no wait, since zero is the default.
-func ValidDuration(field string, d time.Duration) error {
-	if d < 0 || d > time.Nanosecond && d < time.Millisecond {
-		return fmt.Errorf("%s must not be negative or under a millisecond, but is %v; write it as 30 * time.Second", field, d)
-	}
-	return nil
 }

@@ -10,6 +10,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/health/health/checkkit"
 )
 
 // This file has the questions to the API server. Each is a watch of one second.
@@ -105,7 +107,7 @@ var errUnfinished = errors.New("a watch of 1s was accepted, but did not finish i
 func (w *Watchdog) watch(ctx context.Context, opts metav1.ListOptions, take func(watch.Event) (more bool)) error {
 	seconds := int64(1)
 	opts.Watch, opts.TimeoutSeconds = true, &seconds
-	events, err := w.opener.Call(ctx, func() (watch.Interface, error) { return w.Open(ctx, opts) }, discard)
+	events, err := w.openInTime(ctx, opts)
 	if err != nil {
 		return err
 	}
@@ -135,6 +137,28 @@ func (w *Watchdog) watch(ctx context.Context, opts metav1.ListOptions, take func
 			return nil
 		}
 	}
+}
+
+// openInTime opens a watch, and waits for that no longer than ctx lasts. A watch that opens later is discarded.
+func (w *Watchdog) openInTime(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error) {
+	var events watch.Interface
+	var claim func() (inTime bool)
+	err := w.requests.Do(ctx, func(ctx context.Context) error {
+		opened, err := w.Open(ctx, opts)
+		if err != nil {
+			return err
+		}
+		events = opened
+		claim = context.AfterFunc(ctx, func() { discard(opened) })
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	if !claim() {
+		return nil, checkkit.ErrLate
+	}
+	return events, nil
 }
 
 // discard ends a watch. One that went through watch.Filter keeps a goroutine

@@ -30,7 +30,7 @@ type Watchdog struct {
 	MaxLag   time.Duration             // zero means 3m
 	Own      *Source                   // the informer's, if that is known
 
-	opener Caller[watch.Interface]
+	requests Calls
 
 	mu       sync.Mutex
 	known    knowledge
@@ -176,7 +176,7 @@ func (w *Watchdog) Verdict() error {
 		return Incurable{WarnUntil(own.obstacle.lasted >= limit/2, obstacle(own.obstacle.err))}
 	case k.obstacle != nil:
 		return Incurable{WarnUntil(k.obstacle.lasted >= limit, obstacle(k.obstacle.err))}
-	case lag != nil && !health.IsDegraded(lag):
+	case health.OutcomeOf(lag).Fails():
 		return lag
 	case k.mute != nil && k.mute.lasted >= w.maxLag():
 		// A new process would get the same watches.
