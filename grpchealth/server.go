@@ -47,45 +47,70 @@ func NewServer(reg *health.Registry, cfg ServerConfig) (healthpb.HealthServer, e
 	if reg == nil {
 		return nil, errors.New("grpchealth: the registry is nil")
 	}
-	s := &server{reg: reg, serving: map[string]func() bool{
-		"": reg.IsReady, "readiness": reg.IsReady, "liveness": reg.IsLive, "startup": reg.IsStarted,
-	}, groups: map[string]*health.Group{}}
+	s := &server{
+		reg: reg,
+		serving: map[string]func() bool{
+			"":          reg.IsReady,
+			"readiness": reg.IsReady,
+			"liveness":  reg.IsLive,
+			"startup":   reg.IsStarted,
+		},
+		groups: map[string]*health.Group{},
+	}
 	if !checkkit.IsNil(cfg.Directory) {
 		s.directory = cfg.Directory
 	}
-	var errs []error
-	for _, service := range slices.Sorted(maps.Keys(cfg.Services)) {
-		if s.serving[service] != nil {
-			errs = append(errs, fmt.Errorf("grpchealth: the service name %q is taken by a probe", service))
-		}
-		for _, check := range cfg.Services[service] {
-			if _, ok := reg.Result(check); !ok {
-				errs = append(errs, fmt.Errorf("grpchealth: service %q needs the check %q, which is not registered", service, check))
-			}
-		}
-	}
-	if err := errors.Join(errs...); err != nil {
+	if err := s.validateServices(cfg.Services); err != nil {
 		return nil, err
 	}
 	for service, checks := range cfg.Services {
-		if s.serving[service] = reg.IsReady; len(checks) == 0 {
+		if len(checks) == 0 {
+			s.serving[service] = reg.IsReady
 			continue
 		}
 		group, err := groupFor(reg, service, checks)
 		if err != nil {
 			return nil, fmt.Errorf("grpchealth: service %q: %w", service, err)
 		}
-		s.serving[service], s.groups[service] = group.IsReady, group
+		s.serving[service] = group.IsReady
+		s.groups[service] = group
 	}
 	return s, nil
 }
 
+// These are short names for the protocol's statuses.
+const (
+	statusNone       = healthpb.HealthCheckResponse_UNKNOWN // We never send it.
+	statusServing    = healthpb.HealthCheckResponse_SERVING
+	statusNotServing = healthpb.HealthCheckResponse_NOT_SERVING
+	statusNoService  = healthpb.HealthCheckResponse_SERVICE_UNKNOWN
+)
+
+type servingStatus = healthpb.HealthCheckResponse_ServingStatus
+
 type server struct {
 	healthpb.UnimplementedHealthServer
 	reg       *health.Registry
-	serving   map[string]func() bool
-	groups    map[string]*health.Group
-	directory Directory // nil if there is none
+	serving   map[string]func() bool   // It has the probes, and the services of the configuration.
+	groups    map[string]*health.Group // It has those services that name checks.
+	directory Directory                // It is nil if there is none.
+}
+
+// validateServices reports every name that a probe has taken, and every check that is not registered.
+func (s *server) validateServices(services map[string][]string) error {
+	var errs []error
+	for _, service := range slices.Sorted(maps.Keys(services)) {
+		if s.serving[service] != nil {
+			errs = append(errs, fmt.Errorf("grpchealth: the service name %q is taken by a probe", service))
+		}
+		for _, check := range services[service] {
+			if _, ok := s.reg.Result(check); !ok {
+				errs = append(errs, fmt.Errorf("grpchealth: service %q needs the check %q, which is not registered",
+					service, check))
+			}
+		}
+	}
+	return errors.Join(errs...)
 }
 
 // groupFor names a service's group after it. If a group cannot have that name,
@@ -98,28 +123,30 @@ func groupFor(reg *health.Registry, service string, checks []string) (*health.Gr
 	return reg.Group(fmt.Sprintf("grpc.%x", sum[:6]), checks...)
 }
 
-func (s *server) answer(service string) *healthpb.HealthCheckResponse {
+// statusOf returns a service's present status.
+func (s *server) statusOf(service string) servingStatus {
 	var serving, known bool
-	if ask := s.serving[service]; ask != nil {
-		serving, known = ask(), true
+	if isServing := s.serving[service]; isServing != nil {
+		known = true
+		serving = isServing()
 	} else if s.directory != nil {
 		serving, known = s.directory.Serving(service)
 	}
 	switch {
 	case serving:
-		return &healthpb.HealthCheckResponse{Status: healthpb.HealthCheckResponse_SERVING}
+		return statusServing
 	case known:
-		return &healthpb.HealthCheckResponse{Status: healthpb.HealthCheckResponse_NOT_SERVING}
+		return statusNotServing
 	}
-	return &healthpb.HealthCheckResponse{Status: healthpb.HealthCheckResponse_SERVICE_UNKNOWN}
+	return statusNoService
 }
 
 func (s *server) Check(_ context.Context, req *healthpb.HealthCheckRequest) (*healthpb.HealthCheckResponse, error) {
-	resp := s.answer(req.GetService())
-	if resp.Status == healthpb.HealthCheckResponse_SERVICE_UNKNOWN {
+	present := s.statusOf(req.GetService())
+	if present == statusNoService {
 		return nil, status.Error(codes.NotFound, "unknown service "+checkkit.Quote(req.GetService()))
 	}
-	return resp, nil
+	return &healthpb.HealthCheckResponse{Status: present}, nil
 }
 
 func (s *server) List(context.Context, *healthpb.HealthListRequest) (*healthpb.HealthListResponse, error) {
@@ -129,7 +156,7 @@ func (s *server) List(context.Context, *healthpb.HealthListRequest) (*healthpb.H
 	}
 	statuses := make(map[string]*healthpb.HealthCheckResponse, len(services))
 	for _, service := range services {
-		statuses[service] = s.answer(service)
+		statuses[service] = &healthpb.HealthCheckResponse{Status: s.statusOf(service)}
 	}
 	return &healthpb.HealthListResponse{Statuses: statuses}, nil
 }
@@ -140,30 +167,34 @@ func (s *server) Watch(req *healthpb.HealthCheckRequest, stream healthpb.Health_
 	if s.reg.IsClosed() {
 		return closed
 	}
-	var last *healthpb.HealthCheckResponse
-	spared := mustNotHear(stream.Context())
+	service := req.GetService()
+	mustNotHearOfDrain := mustNotHear(stream.Context())
+	told := statusNone
 	for {
-		var listed <-chan struct{}
-		if s.directory != nil && s.serving[req.GetService()] == nil {
-			listed = s.directory.Changed()
+		// The channels are taken before the status is read, so that no change is missed.
+		var directoryChanged <-chan struct{}
+		if s.directory != nil && s.serving[service] == nil {
+			directoryChanged = s.directory.Changed()
 		}
-		changed, isLast := s.reg.Changed(), s.reg.IsClosed()
-		resp := s.answer(req.GetService())
-		if resp.Status == healthpb.HealthCheckResponse_NOT_SERVING && spared() && s.onlyDrains(req.GetService(), last.GetStatus()) {
-			resp.Status = healthpb.HealthCheckResponse_SERVING
+		changed := s.reg.Changed()
+		isLast := s.reg.IsClosed()
+
+		present := s.statusOf(service)
+		if present == statusNotServing && mustNotHearOfDrain() && s.onlyDrains(service, told) {
+			present = statusServing
 		}
-		if resp.Status != last.GetStatus() {
-			if err := stream.Send(resp); err != nil {
+		if present != told {
+			if err := stream.Send(&healthpb.HealthCheckResponse{Status: present}); err != nil {
 				return err
 			}
-			last = resp
+			told = present
 		}
 		if isLast {
 			return closed
 		}
 		select {
 		case <-changed:
-		case <-listed:
+		case <-directoryChanged:
 		case <-stream.Context().Done():
 			return status.FromContextError(stream.Context().Err()).Err()
 		}
@@ -172,9 +203,11 @@ func (s *server) Watch(req *healthpb.HealthCheckRequest, stream healthpb.Health_
 
 // onlyDrains reports whether nothing but a drain is known to hold a service back.
 // told is what its watcher has last heard.
-func (s *server) onlyDrains(service string, told healthpb.HealthCheckResponse_ServingStatus) bool {
-	// A directory does not say why.
-	if told != healthpb.HealthCheckResponse_SERVING && (told != healthpb.HealthCheckResponse_UNKNOWN || s.serving[service] == nil) {
+func (s *server) onlyDrains(service string, told servingStatus) bool {
+	// A directory does not say why a service is held back. So for one of its services,
+	// the watcher must have heard that it was serving.
+	isNewWatchOfOurs := told == statusNone && s.serving[service] != nil
+	if told != statusServing && !isNewWatchOfOurs {
 		return false
 	}
 	var err error
@@ -184,5 +217,6 @@ func (s *server) onlyDrains(service string, told healthpb.HealthCheckResponse_Se
 		err = s.reg.Err(health.Readiness)
 	}
 	var causes interface{ WrappedErrors() []error }
-	return errors.As(err, &causes) && len(causes.WrappedErrors()) == 1 && !s.reg.IsClosed()
+	hasOneCause := errors.As(err, &causes) && len(causes.WrappedErrors()) == 1
+	return hasOneCause && !s.reg.IsClosed()
 }

@@ -1,7 +1,6 @@
 package healthtest
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,9 +30,14 @@ type Subject struct {
 }
 
 const (
-	attemptLimit = 3 * time.Second  // a registry's default
-	overrun      = 2 * time.Second  // how long a call may outlive its context
-	patience     = 60 * time.Second // for a change in the dependency to show
+	// attemptLimit is the time that a call gets. It is a registry's default.
+	attemptLimit = 3 * time.Second
+
+	// overrun is how long a call may outlive its context.
+	overrun = 2 * time.Second
+
+	// patience is how long a change in the dependency may take to show.
+	patience = 60 * time.Second
 )
 
 // Conform tests that a checker keeps the rules that a registry relies on, and
@@ -41,10 +45,11 @@ const (
 // synctest. Run it with -race.
 func Conform(t testing.TB, s Subject) {
 	t.Helper()
-	if s.Checker == nil || s.Break == nil || s.Stall != nil && s.Heal == nil {
+	stallsForGood := s.Stall != nil && s.Heal == nil
+	if s.Checker == nil || s.Break == nil || stallsForGood {
 		t.Fatal("healthtest.Conform: a Subject needs Checker and Break, and Heal if it has Stall")
 	}
-	for _, rule := range []struct {
+	rules := []struct {
 		text    string
 		applies bool
 		test    func() error
@@ -57,7 +62,8 @@ func Conform(t testing.TB, s Subject) {
 		{"it recovers by itself", s.Heal != nil, s.recovers},
 		{"it fails by its deadline when the dependency stalls", s.Stall != nil, s.stalls},
 		{"it recovers from a stall", s.Stall != nil, s.recovers},
-	} {
+	}
+	for _, rule := range rules {
 		if !rule.applies {
 			continue
 		}
@@ -74,9 +80,20 @@ func (s Subject) valid() error {
 	return reg.Register(health.Check{Name: "subject", Checker: s.Checker})
 }
 
-func (s Subject) passes() error   { return s.await(true) }
-func (s Subject) fails() error    { return s.await(false) }
-func (s Subject) recovers() error { s.Heal(); return s.passes() }
+// passes waits for a pass without a warning.
+func (s Subject) passes() error {
+	return s.await(func(result error) bool { return result == nil })
+}
+
+// fails waits for a failure, which may be excused.
+func (s Subject) fails() error {
+	return s.await(func(result error) bool { return !health.OutcomeOf(result).Works() })
+}
+
+func (s Subject) recovers() error {
+	s.Heal()
+	return s.passes()
+}
 
 func (s Subject) breaks() error {
 	s.Break()
@@ -84,8 +101,12 @@ func (s Subject) breaks() error {
 		return err
 	}
 	for range 3 {
-		if result, misconduct := s.call(attemptLimit); misconduct != nil || result == nil {
-			return cmp.Or(misconduct, errors.New("Check failed, then passed again"))
+		result, misconduct := s.call(attemptLimit)
+		if misconduct != nil {
+			return misconduct
+		}
+		if result == nil {
+			return errors.New("Check failed, then passed again")
 		}
 	}
 	return nil
@@ -124,19 +145,20 @@ func (s Subject) cancelled() error {
 	return s.passes()
 }
 
-// await calls the checker until it passes cleanly, or until it fails.
-func (s Subject) await(pass bool) error {
-	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
+// await calls the checker until it gives a result that is wanted.
+func (s Subject) await(wanted func(result error) bool) error {
+	deadline := time.Now().Add(patience)
+	for {
 		result, misconduct := s.call(attemptLimit)
-		failed := !health.OutcomeOf(result).Works()
 		switch {
 		case misconduct != nil:
 			return misconduct
-		case pass && result == nil, !pass && failed:
+		case wanted(result):
 			return nil
 		case time.Now().After(deadline):
-			return fmt.Errorf("after %v, Check still returns %v", patience, result) //nolint:errorlint // may be nil
+			return fmt.Errorf("after %v, Check still returns %v", patience, result) //nolint:errorlint // It may be nil.
 		}
+		time.Sleep(20 * time.Millisecond)
 	}
 }
 
@@ -147,7 +169,8 @@ func (s Subject) call(limit time.Duration) (result, misconduct error) {
 	overdue, stop := context.WithTimeout(context.Background(), limit+overrun)
 	defer stop()
 	var returned atomic.Bool
-	result = new(checkkit.Calls).Do(overdue, 1, func(context.Context) error {
+	var calls checkkit.Calls
+	result = calls.Do(overdue, 1, func(context.Context) error {
 		err := s.Checker.Check(ctx)
 		returned.Store(true)
 		return err

@@ -13,11 +13,16 @@ import (
 // A registry sees a change at the check's next attempt: let time pass, or call
 // Refresh.
 type Fake struct {
-	mu      sync.Mutex
-	calls   int
-	script  []error       // the last one repeats; empty means pass
-	panics  string        // with this message, unless empty
-	release chan struct{} // non-nil while hanging
+	mu    sync.Mutex
+	calls int
+	told  behaviour
+}
+
+// A behaviour is what a fake has been told to do. The zero value passes.
+type behaviour struct {
+	script  []error       // These are the results to come. The last one repeats.
+	panics  string        // Calls panic with this message, unless it is empty.
+	release chan struct{} // Calls hang until this is closed, unless it is nil.
 }
 
 // Pass makes calls return nil.
@@ -32,14 +37,14 @@ func (f *Fake) Fail(err error) {
 }
 
 // Script makes calls return the results in turn, and the last from then on.
-func (f *Fake) Script(results ...error) { f.set(slices.Clone(results), "", nil) }
+func (f *Fake) Script(results ...error) { f.set(behaviour{script: slices.Clone(results)}) }
 
 // Hang makes each call block until its context ends or the fake is told to do
 // something else.
-func (f *Fake) Hang() { f.set(nil, "", make(chan struct{})) }
+func (f *Fake) Hang() { f.set(behaviour{release: make(chan struct{})}) }
 
 // Panic makes calls panic with the message.
-func (f *Fake) Panic(message string) { f.set(nil, "healthtest: "+message, nil) }
+func (f *Fake) Panic(message string) { f.set(behaviour{panics: "healthtest: " + message}) }
 
 // Calls returns how many calls of Check have begun.
 func (f *Fake) Calls() int {
@@ -52,8 +57,8 @@ func (f *Fake) Calls() int {
 func (f *Fake) Check(ctx context.Context) error {
 	f.mu.Lock()
 	f.calls++
-	for f.release != nil {
-		release := f.release
+	for f.told.release != nil {
+		release := f.told.release
 		f.mu.Unlock()
 		select {
 		case <-ctx.Done():
@@ -63,24 +68,24 @@ func (f *Fake) Check(ctx context.Context) error {
 		f.mu.Lock()
 	}
 	defer f.mu.Unlock()
-	if f.panics != "" {
-		panic(f.panics)
+	if f.told.panics != "" {
+		panic(f.told.panics)
 	}
-	if len(f.script) == 0 {
+	if len(f.told.script) == 0 {
 		return nil
 	}
-	err := f.script[0]
-	if len(f.script) > 1 {
-		f.script = f.script[1:]
+	err := f.told.script[0]
+	if len(f.told.script) > 1 {
+		f.told.script = f.told.script[1:]
 	}
 	return err
 }
 
-func (f *Fake) set(script []error, panics string, release chan struct{}) {
+func (f *Fake) set(next behaviour) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.release != nil {
-		close(f.release)
+	if f.told.release != nil {
+		close(f.told.release)
 	}
-	f.script, f.panics, f.release = script, panics, release
+	f.told = next
 }

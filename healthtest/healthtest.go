@@ -50,22 +50,25 @@ func NewWith(t testing.TB, cfg health.Config, checks ...health.Check) *health.Re
 	if err := reg.Register(checks...); err != nil {
 		t.Fatalf("healthtest: %v", err)
 	}
+	startAndAwaitResults(reg, checks)
+	return reg
+}
 
-	// Waiting for the first results, where Refresh might add a second attempt,
-	// keeps call counts and scripts predictable.
+// startAndAwaitResults starts the registry, and waits for the first result of each check. Refresh
+// might add a second attempt, which would make call counts and scripts unpredictable.
+func startAndAwaitResults(reg *health.Registry, checks []health.Check) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	events := reg.Watch(ctx)
 	reg.Start()
-	// Twice, since the end of startup makes Liveness checks begin afresh.
+	// We go through the checks twice, since the end of startup makes Liveness checks begin afresh.
 	for _, c := range slices.Concat(checks, checks) {
 		for awaitsResult(reg, c.Name) {
 			if _, open := <-events; !open {
-				return reg
+				return
 			}
 		}
 	}
-	return reg
 }
 
 func awaitsResult(reg *health.Registry, name string) bool {

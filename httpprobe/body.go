@@ -11,6 +11,7 @@ import (
 	"github.com/health/health/checkkit"
 )
 
+// maxBody is the most that is read of a body.
 const maxBody = 64 << 10
 
 // inspect says what is wrong with a response whose status is expected. It reads
@@ -22,14 +23,13 @@ func (c *Checker) inspect(ctx context.Context, resp *http.Response) error {
 	switch {
 	case c.cfg.Expect != "":
 		err = readUntil(body, &seen, []byte(c.cfg.Expect))
-		if errors.Is(err, io.EOF) && seen.Len() == maxBody {
-			return fmt.Errorf("the body lacks %s in the 64 KiB that are read", checkkit.Quote(c.cfg.Expect))
-		}
 		if errors.Is(err, io.EOF) {
-			return fmt.Errorf("the body lacks %s", checkkit.Quote(c.cfg.Expect))
+			return c.lacksExpected(seen.Len())
 		}
-	case c.cfg.Judge != nil: // it reads what it needs
-	case resp.ContentLength < 0: // a stream may never end, but headers alone prove little
+	case c.cfg.Judge != nil:
+		// The judge reads what it needs.
+	case resp.ContentLength < 0:
+		// A stream may never end, but headers alone prove little. So we wait for one byte.
 		_, err = io.Copy(io.Discard, io.LimitReader(body, 1))
 	default:
 		_, err = io.Copy(io.Discard, body)
@@ -40,16 +40,33 @@ func (c *Checker) inspect(ctx context.Context, resp *http.Response) error {
 	if c.cfg.Judge == nil {
 		return nil
 	}
+	return c.askJudge(ctx, resp, &seen)
+}
+
+// lacksExpected describes a body that has been read without finding Config.Expect.
+func (c *Checker) lacksExpected(bytesRead int) error {
+	if bytesRead == maxBody {
+		return fmt.Errorf("the body lacks %s in the 64 KiB that are read", checkkit.Quote(c.cfg.Expect))
+	}
+	return fmt.Errorf("the body lacks %s", checkkit.Quote(c.cfg.Expect))
+}
+
+// askJudge gives Config.Judge the response with its body from the start. seen is the part
+// of the body that has been read already.
+func (c *Checker) askJudge(ctx context.Context, resp *http.Response, seen io.Reader) error {
 	whole := *resp
-	whole.Body = http.MaxBytesReader(nil, io.NopCloser(io.MultiReader(&seen, resp.Body)), maxBody)
-	err = checkkit.SafeError(c.cfg.Judge(&whole))
-	if tooLong := new(http.MaxBytesError); errors.As(err, &tooLong) {
+	body := io.NopCloser(io.MultiReader(seen, resp.Body))
+	whole.Body = http.MaxBytesReader(nil, body, maxBody)
+
+	err := checkkit.SafeError(c.cfg.Judge(&whole))
+	if err == nil {
+		return nil
+	}
+	var tooLong *http.MaxBytesError
+	if errors.As(err, &tooLong) {
 		return errors.New("the body is longer than the 64 KiB that are read")
 	}
-	if err != nil {
-		return checkkit.Blame(ctx, err)
-	}
-	return nil
+	return checkkit.Blame(ctx, err)
 }
 
 // readUntil copies from r until seen holds text. It returns io.EOF if r ends first.

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,8 +17,6 @@ import (
 	"github.com/health/health"
 	"github.com/health/health/checkkit"
 )
-
-const maxRedirects = 10
 
 // Config configures a [Checker]. The zero value passes on any 2xx.
 type Config struct {
@@ -67,37 +64,17 @@ type Checker struct {
 
 // New returns a checker for an http or https URL.
 func New(target string, cfg Config) *Checker {
-	cfg.Statuses, cfg.Header = slices.Clone(cfg.Statuses), cfg.Header.Clone()
-	c := &Checker{url: target, cfg: cfg}
+	cfg.Statuses = slices.Clone(cfg.Statuses)
+	cfg.Header = cfg.Header.Clone()
 	if cfg.Client != nil && cfg.Client.Transport == nil {
+		// The application's requests go through the default transport, so ours take its settings.
 		client := *cfg.Client
-		client.Transport, cfg.Client = http.DefaultTransport, &client
+		client.Transport = http.DefaultTransport
+		cfg.Client = &client
 	}
-	c.client = checkkit.NewHTTPClient(cfg.Client, func(next *http.Request, via []*http.Request) bool {
-		return len(via) <= maxRedirects && !c.expects(next.Response.StatusCode) && sameOrigin(next.URL, via[0].URL)
-	})
+	c := &Checker{url: target, cfg: cfg}
+	c.client = checkkit.NewHTTPClient(cfg.Client, c.follows)
 	return c
-}
-
-func sameOrigin(a, b *url.URL) bool { return a.Scheme == b.Scheme && strings.EqualFold(a.Host, b.Host) }
-
-// unfollowed says which limit has stopped a redirect, if one has.
-func unfollowed(resp *http.Response) string {
-	to, err := resp.Location()
-	if err != nil || resp.StatusCode/100 != 3 || resp.Request == nil {
-		return ""
-	}
-	if !sameOrigin(to, resp.Request.URL) {
-		return ", to another scheme, host or port, which is not followed"
-	}
-	hops := 0
-	for r := resp.Request; r != nil && r.Response != nil; r = r.Response.Request {
-		hops++
-	}
-	if hops < maxRedirects {
-		return ""
-	}
-	return ", after the 10 redirects that are followed: is it a loop?"
 }
 
 // Validate reports every mistake in the URL and the configuration.
@@ -115,12 +92,20 @@ func (c *Checker) Validate() error {
 		errs = append(errs, errors.New("httpprobe: Config.Expect is longer than the 64 KiB that are read"))
 	}
 	for name, values := range c.cfg.Header {
-		badName := name == "" || strings.ContainsFunc(name, func(r rune) bool { return r <= ' ' || r > '~' || r == ':' })
-		if badName || strings.ContainsAny(strings.Join(values, ""), "\r\n\x00") {
-			errs = append(errs, fmt.Errorf("httpprobe: header %s has a malformed name, or a line end in its value", checkkit.Quote(name)))
+		if !isValidHeader(name, values) {
+			errs = append(errs, fmt.Errorf("httpprobe: header %s has a malformed name, or a line end in its value",
+				checkkit.Quote(name)))
 		}
 	}
 	return errors.Join(errs...)
+}
+
+func isValidHeader(name string, values []string) bool {
+	unfitForName := func(r rune) bool { return r <= ' ' || r > '~' || r == ':' }
+	if name == "" || strings.ContainsFunc(name, unfitForName) {
+		return false
+	}
+	return !strings.ContainsAny(strings.Join(values, ""), "\r\n\x00")
 }
 
 // Check makes the request.
@@ -144,7 +129,8 @@ func (c *Checker) get(ctx context.Context) error {
 	defer resp.Body.Close()
 	status := &StatusError{resp.StatusCode}
 	if !c.expects(status.Code) {
-		err := health.WithReason(fmt.Errorf("%w%s", status, unfollowed(resp)), fmt.Sprint("status ", status.Code))
+		err := fmt.Errorf("%w%s", status, whyNotFollowed(resp))
+		err = health.WithReason(err, fmt.Sprint("status ", status.Code))
 		return health.RetryAfter(err, retryAfter(resp.Header))
 	}
 	if err := c.inspect(ctx, resp); err != nil {

@@ -37,22 +37,42 @@ func New(reg *health.Registry) prometheus.Collector {
 		passing:     prometheus.NewDesc("health_probe_passing", "Whether the probe passes.", []string{"probe"}, nil),
 		group:       prometheus.NewDesc("health_group_ready", "Whether the group is ready.", []string{"group"}, nil),
 		maintenance: prometheus.NewDesc("health_maintenance", "Whether the replica is in maintenance.", nil, nil),
-		up:          perCheck("up", "Whether what is checked is known to work; an excused or tolerated failure is 0."),
-		reason:      perCheck("reason", "1 for the reason of the present failure or warning.", "reason"),
-		status:      perCheck("status", "1 for the check's present status.", "status"),
-		mode:        perCheck("mode", "1 for the mode in force.", "mode"),
+		up: perCheck("up",
+			"Whether what is checked is known to work; an excused or tolerated failure is 0."),
+		reason: perCheck("reason", "1 for the reason of the present failure or warning.", "reason"),
+		status: perCheck("status", "1 for the check's present status.", "status"),
+		mode:   perCheck("mode", "1 for the mode in force.", "mode"),
 		figures: []figure{
-			{perCheck("grace_seconds", "Length of the grace window."), prometheus.GaugeValue,
-				func(r *health.Result) float64 { return r.Grace.Seconds() }},
-			{perCheck("grace_left_seconds", "Grace left: all of it while passing, and 0 once failed."), prometheus.GaugeValue,
-				func(r *health.Result) float64 { return r.GraceLeft().Seconds() }},
-			{perCheck("last_pass_timestamp_seconds", "When the check last passed; 0 if it never has."), prometheus.GaugeValue, lastPass},
-			{perCheck("duration_seconds", "How long the last attempt took."), prometheus.GaugeValue,
-				func(r *health.Result) float64 { return r.Duration.Seconds() }},
-			{perCheck("attempts_total", "Attempts that have ended."), prometheus.CounterValue,
-				func(r *health.Result) float64 { return float64(r.Attempts) }},
-			{perCheck("failures_total", "Attempts that failed, even if tolerated or excused."), prometheus.CounterValue,
-				func(r *health.Result) float64 { return float64(r.Failures) }},
+			{
+				desc:  perCheck("grace_seconds", "Length of the grace window."),
+				kind:  prometheus.GaugeValue,
+				value: func(r *health.Result) float64 { return r.Grace.Seconds() },
+			},
+			{
+				desc:  perCheck("grace_left_seconds", "Grace left: all of it while passing, and 0 once failed."),
+				kind:  prometheus.GaugeValue,
+				value: func(r *health.Result) float64 { return r.GraceLeft().Seconds() },
+			},
+			{
+				desc:  perCheck("last_pass_timestamp_seconds", "When the check last passed; 0 if it never has."),
+				kind:  prometheus.GaugeValue,
+				value: lastPass,
+			},
+			{
+				desc:  perCheck("duration_seconds", "How long the last attempt took."),
+				kind:  prometheus.GaugeValue,
+				value: func(r *health.Result) float64 { return r.Duration.Seconds() },
+			},
+			{
+				desc:  perCheck("attempts_total", "Attempts that have ended."),
+				kind:  prometheus.CounterValue,
+				value: func(r *health.Result) float64 { return float64(r.Attempts) },
+			},
+			{
+				desc:  perCheck("failures_total", "Attempts that failed, even if tolerated or excused."),
+				kind:  prometheus.CounterValue,
+				value: func(r *health.Result) float64 { return float64(r.Failures) },
+			},
 		},
 	}
 }
@@ -89,35 +109,42 @@ func (c *collector) Describe(ch chan<- *prometheus.Desc) {
 }
 
 func (c *collector) Collect(ch chan<- prometheus.Metric) {
-	flag := func(desc *prometheus.Desc, on bool, labels ...string) {
-		value := 0.0
-		if on {
-			value = 1
-		}
-		ch <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
-	}
-	flag(c.passing, c.reg.IsReady(), health.Readiness.String())
-	flag(c.passing, c.reg.IsLive(), health.Liveness.String())
-	flag(c.passing, c.reg.IsStarted(), health.Startup.String())
+	ch <- flag(c.passing, c.reg.IsReady(), health.Readiness.String())
+	ch <- flag(c.passing, c.reg.IsLive(), health.Liveness.String())
+	ch <- flag(c.passing, c.reg.IsStarted(), health.Startup.String())
 	for _, group := range c.reg.Groups() {
-		flag(c.group, group.IsReady(), group.Name())
+		ch <- flag(c.group, group.IsReady(), group.Name())
 	}
-	flag(c.maintenance, c.reg.IsInMaintenance())
-	for _, res := range c.reg.Report(health.Readiness | health.Liveness | health.Startup).Checks {
-		flag(c.up, res.Up(), res.Name)
-		if res.Reason != "" {
-			flag(c.reason, true, res.Name, res.Reason)
-		}
-		for status := range health.Fail + 1 {
-			flag(c.status, status == res.Status, res.Name, status.String())
-		}
-		for mode := range health.Off + 1 {
-			flag(c.mode, mode == res.Mode, res.Name, mode.String())
-		}
-		for _, f := range c.figures {
-			ch <- prometheus.MustNewConstMetric(f.desc, f.kind, f.value(&res), res.Name)
-		}
+	ch <- flag(c.maintenance, c.reg.IsInMaintenance())
+	report := c.reg.Report(health.Readiness | health.Liveness | health.Startup)
+	for i := range report.Checks {
+		c.collectCheck(ch, &report.Checks[i])
 	}
+}
+
+func (c *collector) collectCheck(ch chan<- prometheus.Metric, res *health.Result) {
+	ch <- flag(c.up, res.Up(), res.Name)
+	if res.Reason != "" {
+		ch <- flag(c.reason, true, res.Name, res.Reason)
+	}
+	for _, status := range []health.Status{health.Pending, health.Pass, health.Warn, health.Fail} {
+		ch <- flag(c.status, status == res.Status, res.Name, status.String())
+	}
+	for _, mode := range []health.Mode{health.Enforce, health.Observe, health.Off} {
+		ch <- flag(c.mode, mode == res.Mode, res.Name, mode.String())
+	}
+	for _, f := range c.figures {
+		ch <- prometheus.MustNewConstMetric(f.desc, f.kind, f.value(res), res.Name)
+	}
+}
+
+// flag returns a gauge that is 1 or 0.
+func flag(desc *prometheus.Desc, on bool, labels ...string) prometheus.Metric {
+	value := 0.0
+	if on {
+		value = 1
+	}
+	return prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
 }
 
 func lastPass(r *health.Result) float64 {

@@ -24,7 +24,7 @@ import (
 // that is text may be a string or a []byte. If the server answers with an error,
 // the text of the error returned, or of one that it wraps, must begin with the
 // server's. Do must be safe for concurrent use.
-type Do func(ctx context.Context, args ...any) (any, error) // any: as the clients have it
+type Do func(ctx context.Context, args ...any) (any, error) // The clients have these types.
 
 // Config configures a [Checker]. The zero value is for a service that reads, and
 // cannot do without the server.
@@ -51,16 +51,21 @@ type Config struct {
 // A Checker sends a few cheap commands for each attempt. It is safe for
 // concurrent use.
 type Checker struct {
-	do          Do
-	cfg         Config
-	patient     checkkit.Patient
+	do      Do
+	cfg     Config
+	patient checkkit.Patient
+
+	// noInfoUntil is when INFO may be sent again, after a proxy has hung up on it.
 	noInfoUntil atomic.Pointer[time.Time]
-	shutOut     atomic.Bool // the server has served no command of the last exam, in words that we do not know
+
+	// shutOut is true if the last exam had no command served, and was told why in words that we do not know.
+	shutOut atomic.Bool
 }
 
 // New returns a checker that sends its commands with do.
 func New(do Do, cfg Config) *Checker {
-	cfg.Key, cfg.MaxWait = cmp.Or(cfg.Key, "health:probe"), cmp.Or(cfg.MaxWait, 30*time.Second)
+	cfg.Key = cmp.Or(cfg.Key, "health:probe")
+	cfg.MaxWait = cmp.Or(cfg.MaxWait, 30*time.Second)
 	return &Checker{do: do, cfg: cfg}
 }
 
@@ -78,7 +83,8 @@ func (c *Checker) Check(ctx context.Context) error {
 	if err := c.Validate(); err != nil {
 		return err
 	}
-	err := c.patient.Ask(ctx, c.cfg.MaxWait, func() string { return "server" }, (&exam{Checker: c}).run)
+	exam := &exam{Checker: c}
+	err := c.patient.Ask(ctx, c.cfg.MaxWait, func() string { return "server" }, exam.run)
 	// Silence is only a warning at first, but it does not show that the server works.
 	answered := health.OutcomeOf(err).Works() && !errors.Is(err, health.ErrTimeout)
 	if c.cfg.Optional && !answered {

@@ -13,20 +13,22 @@ import (
 	"github.com/health/health/checkkit"
 )
 
-// This file sorts errors, in the words of servers, proxies and three clients.
+// This file reads errors, which come in the words of servers, proxies and three clients.
 
+// A kind says how a command went.
 type kind uint8
 
 const (
-	done     kind = iota
-	unclear       // words that we do not know
-	denied        // this one command: by an ACL, or since it is another node's
-	noWrites      // a fault, for a service that writes
-	faulty
-	cut      // the connection failed
-	poolFull // the client has no connection to spare
+	succeeded     kind = iota
+	unclear            // The error is in words that we do not know.
+	denied             // This one command is refused: by an ACL, or since the key is another node's.
+	noWrites           // The server refuses writes, which is a fault for a service that writes.
+	faulty             // The server is of no use to any service.
+	connectionCut      // The connection has failed.
+	poolFull           // The client has no connection to spare.
 )
 
+// A reply is how a command went, and the error that says so.
 type reply struct {
 	kind kind
 	err  error
@@ -48,9 +50,9 @@ const loginPause = 30 * time.Second
 
 func fault(text, reason string) error { return health.WithReason(errors.New(text), reason) }
 
-// starts are how errors begin, after any "ERR ", which not every client keeps.
-var starts = []struct {
-	text string
+// knownErrors lists errors by how they begin. That is after any "ERR ", which not every client keeps.
+var knownErrors = []struct {
+	prefix string
 	reply
 }{
 	{"LOADING", reply{faulty, errLoading}},
@@ -60,7 +62,7 @@ var starts = []struct {
 	{"WRONGPASS", reply{faulty, errBadLogin}},
 	{"invalid password", reply{faulty, errBadLogin}},
 	{"invalid username-password", reply{faulty, errBadLogin}},
-	{"AUTH ", reply{faulty, errBadLogin}}, // as when the server has no password, and the client has one
+	{"AUTH ", reply{faulty, errBadLogin}}, // The client has a password, and the server has none.
 	{"Client sent AUTH", reply{faulty, errBadLogin}},
 	{"max number of clients", reply{faulty, fault("server takes no more connections", "too many connections")}},
 	{"BUSY ", reply{faulty, fault("server is busy with a script", "busy")}},
@@ -71,35 +73,47 @@ var starts = []struct {
 	{"NOPERM", reply{kind: denied}},
 	{"MOVED ", reply{kind: denied}},
 	{"ASK ", reply{kind: denied}},
-	{"WRONGTYPE", reply{kind: done}}, // the key is in use, which a server finds out last
-	{"redis: nil", reply{kind: done}},
-	{"valkey nil message", reply{kind: done}},
+	{"WRONGTYPE", reply{kind: succeeded}}, // The key is in use, which a server finds out last.
+	{"redis: nil", reply{kind: succeeded}},
+	{"valkey nil message", reply{kind: succeeded}},
 	{"redis: connection pool timeout", reply{kind: poolFull}},
 	{"redis: connection pool exhausted", reply{kind: poolFull}},
 	{"redigo: connection pool exhausted", reply{kind: poolFull}},
 }
 
-func sort(err error) reply {
+// classify reads the error of a command.
+func classify(err error) reply {
 	if err == nil {
-		return reply{}
+		return reply{kind: succeeded}
 	}
 	err = checkkit.HideConnectionString(err)
+	known, found := lookUp(err)
+	switch {
+	case found && known.err != nil:
+		return reply{known.kind, fmt.Errorf("%w: %w", known.err, err)}
+	case found:
+		return reply{known.kind, err}
+	case isNetworkError(err):
+		return reply{connectionCut, err}
+	}
+	return reply{unclear, err}
+}
+
+// lookUp finds err, or an error that it wraps, among knownErrors.
+func lookUp(err error) (_ reply, found bool) {
 	for cause := err; cause != nil; cause = errors.Unwrap(cause) {
 		text := strings.TrimPrefix(fmt.Sprint(cause), "ERR ")
-		for _, start := range starts {
-			switch {
-			case !strings.HasPrefix(text, start.text):
-			case start.err != nil:
-				return reply{start.kind, fmt.Errorf("%w: %w", start.err, err)}
-			default:
-				return reply{start.kind, err}
+		for _, known := range knownErrors {
+			if strings.HasPrefix(text, known.prefix) {
+				return known.reply, true
 			}
 		}
 	}
+	return reply{}, false
+}
+
+func isNetworkError(err error) bool {
 	// While it logs in, go-redis takes the system's error out of its net.OpError.
-	network := errors.As(err, new(*net.OpError)) || errors.As(err, new(*os.SyscallError))
-	if network || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return reply{cut, err}
-	}
-	return reply{unclear, err}
+	return errors.As(err, new(*net.OpError)) || errors.As(err, new(*os.SyscallError)) ||
+		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 }

@@ -36,7 +36,7 @@ func readable(field reflect.Value) reflect.Value {
 // A pgxPool is the *pgxpool.Pool beneath a *sql.DB that stdlib.OpenDBFromPool has made.
 type pgxPool struct {
 	pool      reflect.Value
-	connector reflect.Type // is pgx's
+	connector reflect.Type // It is the type of pgx's connector.
 }
 
 // pgxStat is the part of *pgxpool.Stat that we use.

@@ -9,25 +9,25 @@ import (
 
 // A finding is what we know after asking one of the pool's connections.
 type finding struct {
-	err     error // is nil if it gave the right answer
+	err     error // It is nil if it gave the right answer.
 	engine  engine
-	keep    bool // the pool's connections must never be closed
-	isNew   bool // the pool opened it for us, so asking it may have been a login
-	others  bool // the pool had connections that this call has not asked
-	dropped bool // the pool did not take it back
-	worked  bool // the last verdict was a pass
-	tainted bool // the last sweep met wrong connections, and may have missed some that were in use
+	keep    bool // The pool's connections must never be closed.
+	isNew   bool // The pool opened it for us, so asking it may have been a login.
+	others  bool // The pool had connections that this call has not asked.
+	dropped bool // The pool did not take it back.
+	worked  bool // The last verdict was a pass.
+	tainted bool // The last sweep met wrong connections, and may have missed some that were in use.
 }
 
 // A step is what to do about a finding.
 type step int
 
 const (
-	pass           step = iota // the pool works
-	report                     // the error is the verdict
-	askNext                    // this connection is dead, which says nothing about the others
-	watchOthers                // this connection could not log in, but those that are open may work
-	compareWithNew             // if a new connection answers better, replace the wrong ones
+	pass           step = iota // The pool works.
+	report                     // The error is the verdict.
+	askNext                    // This connection is dead, which says nothing about the others.
+	watchOthers                // This connection could not log in, but those that are open may work.
+	compareWithNew             // If a new connection answers better, replace the wrong ones.
 )
 
 // decide chooses the next step.
@@ -60,7 +60,7 @@ func (f finding) isDead() bool {
 	switch {
 	case cause != unexplained:
 		return cause == connectionLost
-	case f.dropped, f.engine == server: // such a driver gives a code with whatever the server has said
+	case f.dropped, f.engine == server: // Such a driver gives a code with whatever the server has said.
 		return true
 	}
 	// A server may also hang up on a login, so we believe this only after a pass.

@@ -12,8 +12,8 @@ type engine int32
 
 const (
 	unknownEngine engine = iota
-	server               // PostgreSQL, MySQL or SQL Server, through a driver whose errors we can read
-	embedded             // runs in this process: it has no logins, and a connection may hold the data
+	server               // It is PostgreSQL, MySQL or SQL Server, through a driver whose errors we can read.
+	embedded             // It runs in this process: it has no logins, and a connection may hold the data.
 )
 
 // These match the import paths of drivers.
@@ -31,7 +31,8 @@ func engineOf(value reflect.Value, wrappers int) engine {
 	if value.Kind() != reflect.Struct || wrappers > maxWrappers {
 		return unknownEngine
 	}
-	switch path := value.Type().PkgPath(); {
+	path := value.Type().PkgPath()
+	switch {
 	case serverDrivers.MatchString(path):
 		return server
 	case embeddedDrivers.MatchString(path):

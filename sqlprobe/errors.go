@@ -21,20 +21,20 @@ var errClosed = health.WithReason(errors.New("sqlprobe: the checker is closed"),
 type cause int
 
 const (
-	unexplained    cause = iota // we cannot read it
-	connectionLost              // the network failed, or the server ended the session
-	badCredentials              // the server refused the login
-	serverFull                  // the server takes no more connections
-	turnedAway                  // the server refused the connection, and not for its credentials
-	serverError                 // the server gave some other code
-	wrongAnswer                 // the query ran, and did not give true
+	unexplained    cause = iota // We cannot read it.
+	connectionLost              // The network failed, or the server ended the session.
+	badCredentials              // The server refused the login.
+	serverFull                  // The server takes no more connections.
+	turnedAway                  // The server refused the connection, and not for its credentials.
+	serverError                 // The server gave some other code.
+	wrongAnswer                 // The query ran, and did not give true.
 )
 
 // A fault is a failure to connect, or to get the right answer.
 type fault struct {
 	error
 	cause      cause
-	mayBeLogin bool // repeating it may lock the account
+	mayBeLogin bool // Repeating it may lock the account.
 }
 
 func (f fault) Unwrap() error { return f.error }
@@ -56,14 +56,14 @@ func faultIn(err error) fault {
 
 // codesOfCause holds PostgreSQL's SQLSTATEs, and the numbers of MySQL, MariaDB and SQL Server.
 var codesOfCause = map[cause][]string{
-	badCredentials: { // denied, expired or locked
+	badCredentials: { // The account is denied, expired or locked.
 		"28000", "28P01",
 		"mysql 1044", "mysql 1045", "mysql 1698", "mysql 1820", "mysql 1862",
 		"mysql 3118", "mysql 3955", "mysql 4150", "mysql 4151",
 		"mssql 18452", "mssql 18456", "mssql 18470", "mssql 18486", "mssql 18487", "mssql 18488",
 	},
 	serverFull:     {"53300", "mysql 1040", "mysql 1203", "mysql 1226", "mssql 17809"},
-	turnedAway:     {"3D000", "57P03", "mysql 1049", "mysql 1053"}, // no such database; starting or stopping
+	turnedAway:     {"3D000", "57P03", "mysql 1049", "mysql 1053"}, // It is missing, starting or stopping.
 	connectionLost: {"57P01", "57P02", "57P04", "57P05", "mysql 4031"},
 }
 
@@ -72,7 +72,8 @@ var causeOfWords = []struct {
 	words *regexp.Regexp
 	cause cause
 }{
-	{regexp.MustCompile(`(?i)authentication failed|login failed for user|no such user|ORA-(01017|2800[01])`), badCredentials},
+	{regexp.MustCompile(`(?i)authentication failed|login failed for user|no such user`), badCredentials},
+	{regexp.MustCompile(`(?i)ORA-(01017|2800[01])`), badCredentials},
 	{regexp.MustCompile(`no more connections allowed`), serverFull},
 	{regexp.MustCompile(`no such database|unsupported startup parameter|SSL required|" is disabled`), turnedAway},
 	{regexp.MustCompile(`dial tcp|i/o timeout|connection reset by peer|broken pipe`), connectionLost},
@@ -152,7 +153,8 @@ func connectError(err error, engine engine) error {
 	case turnedAway, serverError:
 		described = explain(err, "database refused the connection", "connection refused")
 	default:
-		described = checkkit.OrReason(fmt.Errorf("connecting to the database: %w", checkkit.HideConnectionString(err)), "cannot connect")
+		described = fmt.Errorf("connecting to the database: %w", checkkit.HideConnectionString(err))
+		described = checkkit.OrReason(described, "cannot connect")
 	}
 	return &fault{described, cause, mayBeLogin(cause, engine, true)}
 }
@@ -160,7 +162,7 @@ func connectError(err error, engine engine) error {
 // queryError describes the failure of a query, or of a ping if query is empty.
 func queryError(query string, err error, engine engine) error {
 	cause := causeOf(err)
-	if cause == badCredentials || cause == serverFull { // the driver, or a pooler, logs in at first use
+	if cause == badCredentials || cause == serverFull { // The driver, or a pooler, logs in at first use.
 		return connectError(err, engine)
 	}
 	what := "query failed"

@@ -35,7 +35,7 @@ func (c *Checker) examine(ctx context.Context) error {
 		}
 		dropped, err := c.askAndReturn(ctx, conn)
 
-		switch decide(finding{
+		found := finding{
 			err:     err,
 			engine:  c.pool.engine(),
 			keep:    c.keepsConnections(),
@@ -44,7 +44,8 @@ func (c *Checker) examine(ctx context.Context) error {
 			dropped: dropped,
 			worked:  worked,
 			tainted: c.tainted.Load(),
-		}) {
+		}
+		switch decide(found) {
 		case askNext:
 			continue
 		case watchOthers:
@@ -147,10 +148,10 @@ func (c *Checker) askAndReturn(ctx context.Context, conn *sql.Conn) (dropped boo
 
 // ask runs query on conn, or pings it if query is empty.
 func (c *Checker) ask(ctx context.Context, conn *sql.Conn, query string) error {
-	err := conn.Raw(func(raw any) error { // any: as database/sql has it
+	err := conn.Raw(func(raw any) error { // database/sql gives it this type.
 		c.pool.recognise(reflect.ValueOf(raw))
 		if _, pings := raw.(driver.Pinger); !pings && query == "" {
-			query = "SELECT 1" // its ping would send nothing
+			query = "SELECT 1" // Its ping would send nothing.
 		}
 		return nil
 	})
@@ -161,7 +162,7 @@ func (c *Checker) ask(ctx context.Context, conn *sql.Conn, query string) error {
 	ctx, done := c.patient.Hold(ctx)
 	defer done()
 	if c.keepsConnections() {
-		ctx = context.WithoutCancel(ctx) // many drivers give up a connection that was interrupted
+		ctx = context.WithoutCancel(ctx) // Many drivers give up a connection that was interrupted.
 	}
 	answer := sql.NullBool{Bool: true, Valid: true}
 	if query == "" {
@@ -189,7 +190,8 @@ func (c *Checker) ask(ctx context.Context, conn *sql.Conn, query string) error {
 // watchLogins follows a pass. Open connections outlive a change of password, so now and
 // then it tries a login. It returns a warning if the last such trial has failed.
 func (c *Checker) watchLogins(ctx context.Context) error {
-	if c.pool.engine() == embedded || c.pool.direct == nil || !c.logins.claimTrial() {
+	canLogIn := c.pool.engine() != embedded && c.pool.direct != nil
+	if !canLogIn || !c.logins.claimTrial() {
 		return c.logins.trialWarning()
 	}
 	err := c.askNewConnection(ctx, "")

@@ -33,13 +33,13 @@ const (
 type logins struct {
 	mu sync.Mutex
 
-	refusal      error // is the latest, and stands until refusedUntil
+	refusal      error // It is the latest refusal, and stands until refusedUntil.
 	refusedUntil time.Time
 	doubtPause   time.Duration
 
-	nextTrial  time.Time // is zero before the first pass
+	nextTrial  time.Time // It is zero before the first pass.
 	trialPause time.Duration
-	warning    error // is why the last trial failed
+	warning    error // It is why the last trial failed.
 }
 
 // note records a failure. If that may be a refused login, it returns it marked with the
@@ -55,7 +55,8 @@ func (l *logins) note(err error) error {
 		l.doubtPause = min(max(3*l.doubtPause, firstDoubtPause), refusalPause)
 		pause = l.doubtPause
 	}
-	l.refusal, l.refusedUntil = err, time.Now().Add(pause)
+	l.refusal = err
+	l.refusedUntil = time.Now().Add(pause)
 	l.mu.Unlock()
 
 	if !found.mayBeLogin {
@@ -80,7 +81,9 @@ func (l *logins) passed(isNew bool) {
 	defer l.mu.Unlock()
 	l.doubtPause = 0
 	if isNew {
-		l.refusedUntil, l.trialPause, l.warning = time.Time{}, 0, nil
+		l.refusedUntil = time.Time{}
+		l.trialPause = 0
+		l.warning = nil
 	}
 	if isNew || l.nextTrial.IsZero() {
 		l.nextTrial = time.Now().Add(trialInterval)
@@ -102,7 +105,7 @@ func (l *logins) claimTrial() bool {
 // trialFailed records why a trial login has failed while the pool's connections work.
 func (l *logins) trialFailed(err error) {
 	found := faultIn(err)
-	if found.cause == serverFull { // the pool may be as large as its role's limit
+	if found.cause == serverFull { // The pool may be as large as its role's limit.
 		return
 	}
 	warning := health.Degraded(noNewConnection(err))
@@ -113,7 +116,8 @@ func (l *logins) trialFailed(err error) {
 		l.trialPause = min(max(2*l.trialPause, firstRefusedTrialPause), longestRefusedTrialPause)
 		pause = l.trialPause
 	}
-	l.warning, l.nextTrial = warning, time.Now().Add(pause)
+	l.warning = warning
+	l.nextTrial = time.Now().Add(pause)
 }
 
 // trialWarning returns a warning if the last trial login has failed, or else nil.

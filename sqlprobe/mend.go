@@ -11,9 +11,9 @@ import (
 // primary that has been demoted, since they are alive.
 
 const (
-	sweepSize    = 64                     // is the most connections that one sweep asks
-	comparePause = 5 * time.Second        // is the least time between comparisons while the check fails
-	queueWait    = 100 * time.Millisecond // limits the wait for a further connection while a sweep holds some
+	sweepSize    = 64                     // It is the most connections that one sweep asks.
+	comparePause = 5 * time.Second        // It is the least time between comparisons while the check fails.
+	queueWait    = 100 * time.Millisecond // It limits the wait for a further connection while a sweep holds some.
 )
 
 // mend asks a new connection, and sweeps the pool only if that gives the right answer.
@@ -26,7 +26,7 @@ func (c *Checker) mend(ctx context.Context, verdict error, worked bool) error {
 	now := time.Now()
 	c.compared.Store(&now)
 	if err := c.askNewConnection(ctx, c.cfg.Query); err != nil {
-		_ = c.logins.note(err) // the verdict is on the pool's connections
+		_ = c.logins.note(err) // The verdict is on the pool's connections.
 		return verdict
 	}
 	c.logins.passed(true)
@@ -51,20 +51,22 @@ func (c *Checker) mayCompare(verdict error, worked bool) bool {
 		return true
 	}
 	last := c.compared.Load()
-	return !faultIn(verdict).mayBeLogin && (last == nil || time.Since(*last) >= comparePause)
+	isDue := last == nil || time.Since(*last) >= comparePause
+	return isDue && !faultIn(verdict).mayBeLogin
 }
 
 // sweep asks the pool's connections, and closes those that give the wrong answer. It asks
 // each afresh, so that a fault which has passed meanwhile costs none. It returns how many
 // answered, and the last wrong answer.
 func (c *Checker) sweep(ctx context.Context) (asked int, wrong error) {
-	var held []*sql.Conn // a pool would hand out the same connection again
+	var held []*sql.Conn // A pool would hand out the same connection again.
 	defer func() {
 		for _, conn := range held {
 			_ = conn.Close()
 		}
 	}()
-	for range min(max(c.pool.usage().open(), 1), sweepSize) {
+	open := max(c.pool.usage().open(), 1)
+	for range min(open, sweepSize) {
 		wait := dialWait
 		if len(held) > 0 && c.pool.usage().idle == 0 {
 			wait = queueWait

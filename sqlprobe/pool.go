@@ -12,9 +12,9 @@ import (
 // A pool is the application's pool, and what we have learned about it.
 type pool struct {
 	*sql.DB
-	pgx    *pgxPool         // is nil unless a pgxpool keeps the connections
-	direct driver.Connector // opens connections beside the pool; nil if we have found no way
-	found  atomic.Int32     // is an engine
+	pgx    *pgxPool         // It is nil unless a pgxpool keeps the connections.
+	direct driver.Connector // It opens connections beside the pool, and is nil if we have found no way.
+	found  atomic.Int32     // It holds an engine.
 }
 
 func newPool(db *sql.DB) *pool {
@@ -42,8 +42,8 @@ func (p *pool) recognise(value reflect.Value) {
 // usage counts a pool's connections at one moment.
 type usage struct {
 	idle, inUse int
-	limit       int   // is zero if there is none
-	loans       int64 // counts the connections handed out so far; only pgxpool tells
+	limit       int   // It is zero if there is none.
+	loans       int64 // It counts the connections handed out so far; only pgxpool tells.
 }
 
 func (u usage) open() int     { return u.idle + u.inUse }
@@ -57,7 +57,7 @@ func (p *pool) usage() usage {
 	if p.pgx == nil {
 		return usage{idle: stats.Idle, inUse: stats.InUse, limit: stats.MaxOpenConnections}
 	}
-	use := p.pgx.usage() // it counts what database/sql keeps idle as in use
+	use := p.pgx.usage() // It counts what database/sql keeps idle as in use.
 	use.idle += stats.Idle
 	use.inUse -= stats.Idle
 	return use
@@ -96,7 +96,7 @@ func (p *pool) beside() *sql.DB {
 func discard(ctx context.Context, conn *sql.Conn) {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	_ = conn.Raw(func(raw any) error { // any: as database/sql has it
+	_ = conn.Raw(func(raw any) error { // database/sql gives it this type.
 		if beginner, ok := raw.(driver.ConnBeginTx); ok {
 			_, _ = beginner.BeginTx(ctx, driver.TxOptions{})
 		}

@@ -30,10 +30,12 @@ const (
 	PostgresWritable = "SELECT NOT pg_is_in_recovery() AND current_setting('transaction_read_only') = 'off'"
 
 	// MySQLWritable is for MariaDB too. Each server runs only the comment that is meant for it.
-	MySQLWritable = "SELECT CONCAT(@@global.read_only) IN ('0', 'OFF') AND CONCAT(@@global.innodb_read_only) IN ('0', 'OFF')" +
+	MySQLWritable = "SELECT CONCAT(@@global.read_only) IN ('0', 'OFF')" +
+		" AND CONCAT(@@global.innodb_read_only) IN ('0', 'OFF')" +
 		" /*!50720 AND NOT @@global.transaction_read_only AND NOT @@session.transaction_read_only */" +
 		" /*M! AND NOT @@global.tx_read_only AND NOT @@session.tx_read_only AND NOT (@@wsrep_on AND EXISTS" +
-		" (SELECT 1 FROM information_schema.global_status WHERE variable_name = 'WSREP_READY' AND variable_value = 'OFF')) */"
+		" (SELECT 1 FROM information_schema.global_status" +
+		" WHERE variable_name = 'WSREP_READY' AND variable_value = 'OFF')) */"
 )
 
 // Config configures a [Checker]. The zero value pings.
@@ -48,21 +50,22 @@ type Config struct {
 
 // A Checker borrows a connection for each attempt. It is safe for concurrent use.
 type Checker struct {
-	pool    *pool // is nil if New was given none
+	pool    *pool // It is nil if New was given none.
 	cfg     Config
 	patient checkkit.Patient
-	open    context.Context // ends at Close
+	open    context.Context // It ends at Close.
 	close   context.CancelFunc
 
 	logins   logins
-	calls    atomic.Int32              // counts those under way
-	tainted  atomic.Bool               // the last sweep met a wrong answer
-	compared atomic.Pointer[time.Time] // is when a wrong answer last made us ask a new connection
+	calls    atomic.Int32              // It counts the calls that are under way.
+	tainted  atomic.Bool               // The last sweep met a wrong answer.
+	compared atomic.Pointer[time.Time] // It is when a wrong answer last made us ask a new connection.
 }
 
 // New returns a checker of the application's pool; for pgxpool, use stdlib.OpenDBFromPool.
 func New(db *sql.DB, cfg Config) *Checker {
-	cfg.Query, cfg.MaxWait = strings.TrimSpace(cfg.Query), cmp.Or(cfg.MaxWait, 30*time.Second)
+	cfg.Query = strings.TrimSpace(cfg.Query)
+	cfg.MaxWait = cmp.Or(cfg.MaxWait, 30*time.Second)
 	c := &Checker{cfg: cfg}
 	if db != nil {
 		c.pool = newPool(db)
@@ -85,19 +88,24 @@ func (c *Checker) Check(ctx context.Context) error {
 	if err := c.Validate(); err != nil {
 		return err
 	}
-	return c.patient.Ask(ctx, c.cfg.MaxWait, c.describe, func(ctx context.Context) error {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		defer context.AfterFunc(c.open, cancel)()
-		var err error
-		if c.open.Err() == nil {
-			err = c.examine(ctx)
-		}
-		if c.open.Err() != nil {
-			return errClosed
-		}
-		return err
-	})
+	return c.patient.Ask(ctx, c.cfg.MaxWait, c.describe, c.examineUnlessClosed)
+}
+
+// examineUnlessClosed is examine, cut short by Close.
+func (c *Checker) examineUnlessClosed(ctx context.Context) error {
+	if c.open.Err() != nil {
+		return errClosed
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	stopWatching := context.AfterFunc(c.open, cancel)
+	defer stopWatching()
+
+	err := c.examine(ctx)
+	if c.open.Err() != nil {
+		return errClosed
+	}
+	return err
 }
 
 // Close ends the calls that have outlived their attempts, as closing the registry does. It
@@ -109,6 +117,7 @@ func (c *Checker) Close() error {
 	return nil
 }
 
+// describe names the database, and what we know of its pool, for the error that it is silent.
 func (c *Checker) describe() string {
 	text := "database"
 	if use := c.pool.usage(); use.limit > 0 {

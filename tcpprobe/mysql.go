@@ -1,7 +1,6 @@
 package tcpprobe
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -18,69 +17,116 @@ import (
 
 const probeUser = "health-tcpprobe"
 
+// The first byte of a server's packet says what it is.
+const (
+	packetOK           = 0x00
+	packetGreeting     = 0x0a // This is the version of the protocol.
+	packetSwitchPlugin = 0xfe
+	packetError        = 0xff
+)
+
+// These are the codes of the errors with which a server turns a host away.
+const (
+	codeHostBlocked    = 1129
+	codeHostNotAllowed = 1130
+)
+
+const quitCommand = "\x01"
+
+var loginRequest = "\x01\x82\x08\x00" + // We speak protocol 4.1, with plugins.
+	"\x00\x00\x00\x01" + // The largest packet has 16 MiB.
+	"\x2d" + // The character set is utf8mb4.
+	strings.Repeat("\x00", 23) + // These bytes are reserved.
+	probeUser + "\x00" +
+	"\x00" + // The password is empty.
+	"caching_sha2_password\x00"
+
 var errBlocked = health.WithReason(errors.New("MySQL has blocked this host, or does not allow it"), "host is blocked")
 
 // greetingWait returns how long to wait for a server that may speak first. Most do
 // not, so that is long only where MySQL is likely, and now and then to find out.
-func (c *Checker) greetingWait(dialled, left time.Duration) time.Duration {
-	switch {
-	case c.isMySQL.Load() || strings.HasSuffix(c.address, ":3306"):
+func (c *Checker) greetingWait(dialTime, left time.Duration) time.Duration {
+	if c.isMySQL.Load() || strings.HasSuffix(c.address, ":3306") {
 		return left / 2
-	case c.connections.Add(1)%32 == 8:
+	}
+	// The eighth connection waits longer, and so does every 32nd after it.
+	count := c.connections.Add(1)
+	if count%32 == 8 {
 		return min(250*time.Millisecond, left/4)
 	}
-	return min(lastWords+2*dialled, left/4)
+	return min(briefWait+2*dialTime, left/4)
 }
 
-// leaveMySQL ends a conversation in order if the server is MySQL. seen is what has
-// been read of it. The error is only that of a server which refuses this host.
-func (c *Checker) leaveMySQL(conn net.Conn, seen []byte, wait, left time.Duration) error {
-	const protocol, ok, switchPlugin, refusal = 10, 0x00, 0xfe, 0xff
+// leaveMySQL ends a conversation in order if the server is MySQL. left is the time that the
+// attempt still has. The only error is that of a server which refuses this host.
+func (c *Checker) leaveMySQL(conn net.Conn, dialTime, left time.Duration) error {
+	wait := c.greetingWait(dialTime, left)
 	if conn.SetReadDeadline(time.Now().Add(wait)) != nil {
 		return nil
 	}
-	from := io.MultiReader(bytes.NewReader(seen), conn)
-	seq, body := readPacket(from)
-	switch {
-	case seq != 0 || len(body) < 3:
+	// The exchange has read the expected text already, and that may be the start of the greeting.
+	server := io.MultiReader(strings.NewReader(c.cfg.Expect), conn)
+	first := readPacket(server)
+	if first.sequence != 0 || len(first.body) < 3 {
 		return nil
-	case body[0] == refusal:
-		if code := binary.LittleEndian.Uint16(body[1:]); code == 1129 || code == 1130 {
+	}
+	switch {
+	case first.is(packetError):
+		code := binary.LittleEndian.Uint16(first.body[1:])
+		if code == codeHostBlocked || code == codeHostNotAllowed {
 			return errBlocked
 		}
-		return nil
-	case body[0] != protocol:
-		return nil
-	}
-	c.isMySQL.Store(true)
-	_ = conn.SetDeadline(time.Now().Add(left / 3)) // the check has passed, whatever happens here
-
-	// Protocol 4.1 with plugins, the largest packet, a character set, a filler; then the user, no password, and a plugin.
-	login := "\x01\x82\x08\x00" + "\x00\x00\x00\x01" + "\x2d" + strings.Repeat("\x00", 23) + probeUser + "\x00\x00caching_sha2_password\x00"
-	writePacket(conn, 1, login)
-	if seq, body = readPacket(from); len(body) > 0 && body[0] == switchPlugin {
-		writePacket(conn, seq+1, "")
-		_, body = readPacket(from)
-	}
-	if len(body) > 0 && body[0] == ok { // an anonymous account has matched
-		writePacket(conn, 0, "\x01")
+	case first.is(packetGreeting):
+		c.isMySQL.Store(true)
+		// The check has passed, whatever happens from here on.
+		_ = conn.SetDeadline(time.Now().Add(left / 3))
+		attemptLogin(server, conn)
 	}
 	return nil
 }
 
-// readPacket returns no body unless a whole small packet comes.
-func readPacket(r io.Reader) (seq byte, body []byte) {
-	var head [4]byte
-	if _, err := io.ReadFull(r, head[:]); err != nil || head[1] > 3 || head[2] != 0 {
-		return 0, nil
+// attemptLogin completes the handshake with a server that has greeted us.
+func attemptLogin(from io.Reader, to io.Writer) {
+	writePacket(to, 1, loginRequest)
+	answer := readPacket(from)
+	if answer.is(packetSwitchPlugin) {
+		writePacket(to, answer.sequence+1, "")
+		answer = readPacket(from)
 	}
-	body = make([]byte, binary.LittleEndian.Uint16(head[:]))
-	if _, err := io.ReadFull(r, body); err != nil {
-		return 0, nil
+	if answer.is(packetOK) {
+		// An anonymous account has matched, so there is a session to end.
+		writePacket(to, 0, quitCommand)
 	}
-	return head[3], body
 }
 
-func writePacket(w io.Writer, seq byte, body string) {
-	_, _ = w.Write(append([]byte{byte(len(body)), 0, 0, seq}, body...)) // the next read notices a failure
+// A packet is one message of the protocol.
+type packet struct {
+	sequence byte
+	body     []byte
+}
+
+func (p packet) is(kind byte) bool { return len(p.body) > 0 && p.body[0] == kind }
+
+// readPacket returns the zero packet unless a whole one of under 1 KiB comes.
+func readPacket(r io.Reader) packet {
+	// The header has three bytes of length, the lowest first, and then the sequence number.
+	var header [4]byte
+	if _, err := io.ReadFull(r, header[:]); err != nil {
+		return packet{}
+	}
+	length := int(header[0]) | int(header[1])<<8 | int(header[2])<<16
+	if length >= 1<<10 {
+		return packet{}
+	}
+	body := make([]byte, length)
+	if _, err := io.ReadFull(r, body); err != nil {
+		return packet{}
+	}
+	return packet{sequence: header[3], body: body}
+}
+
+// writePacket sends a body of under 256 bytes. If that fails, the next read notices.
+func writePacket(w io.Writer, sequence byte, body string) {
+	header := []byte{byte(len(body)), 0, 0, sequence}
+	_, _ = w.Write(append(header, body...))
 }

@@ -41,8 +41,8 @@ type Checker struct {
 	network, address string
 	cfg              Config
 
-	isMySQL     atomic.Bool
-	connections atomic.Uint64
+	isMySQL     atomic.Bool   // The server has greeted us as MySQL does.
+	connections atomic.Uint64 // It counts those to a server that is not known to be MySQL.
 }
 
 // New returns a checker for "host:port", "[::1]:port" or "unix:/path".
@@ -90,17 +90,21 @@ func (c *Checker) Check(ctx context.Context) error {
 	began := time.Now()
 	conn, err := checkkit.DialAny(ctx, dial, c.network, c.address)
 	if err != nil {
-		return checkkit.OrReason(fmt.Errorf("connecting to %s: %w", c.address, checkkit.Blame(ctx, err)), "unreachable")
+		err = fmt.Errorf("connecting to %s: %w", c.address, checkkit.Blame(ctx, err))
+		return checkkit.OrReason(err, "unreachable")
 	}
-	dialled := time.Since(began)
+	dialTime := time.Since(began)
 	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	stopWatching := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	defer stopWatching()
 
 	if err := c.exchange(conn); err != nil {
-		return checkkit.OrReason(fmt.Errorf("connected to %s, then: %w", c.address, checkkit.Blame(ctx, err)), "unexpected answer")
+		err = fmt.Errorf("connected to %s, then: %w", c.address, checkkit.Blame(ctx, err))
+		return checkkit.OrReason(err, "unexpected answer")
 	}
-	if left := checkkit.TimeLeft(ctx); c.cfg.Send == "" && c.network == "tcp" {
-		if err := c.leaveMySQL(conn, []byte(c.cfg.Expect), c.greetingWait(dialled, left), left); err != nil {
+	mayBeMySQL := c.cfg.Send == "" && c.network == "tcp"
+	if mayBeMySQL {
+		if err := c.leaveMySQL(conn, dialTime, checkkit.TimeLeft(ctx)); err != nil {
 			return fmt.Errorf("connected to %s, but %w", c.address, err)
 		}
 	}
@@ -108,6 +112,7 @@ func (c *Checker) Check(ctx context.Context) error {
 	return nil
 }
 
+// exchange writes Config.Send, and reads until the reply is known to match Config.Expect or to differ.
 func (c *Checker) exchange(conn net.Conn) error {
 	if c.cfg.Send != "" {
 		if _, err := io.WriteString(conn, c.cfg.Send); err != nil {
@@ -139,16 +144,21 @@ func (c *Checker) finish(ctx context.Context, conn net.Conn) {
 	}
 	// Saying that there is no more to send lets the server end the wait. But that
 	// FIN leads to TIME_WAIT, which a user's dialer may have chosen to avoid.
-	if c.cfg.Dial == nil && half.CloseWrite() != nil {
+	if c.cfg.Dial == nil {
+		if err := half.CloseWrite(); err != nil {
+			return
+		}
+	}
+	wait := min(briefWait, checkkit.TimeLeft(ctx)/4)
+	if err := conn.SetReadDeadline(time.Now().Add(wait)); err != nil {
 		return
 	}
-	if conn.SetReadDeadline(time.Now().Add(min(lastWords, checkkit.TimeLeft(ctx)/4))) == nil {
-		_, _ = io.CopyN(io.Discard, conn, 64<<10)
-	}
+	_, _ = io.CopyN(io.Discard, conn, 64<<10)
 }
 
-// lastWords is short because it delays the result when the server stays silent.
-const lastWords = 5 * time.Millisecond
+// briefWait is how long we listen for what a server may send unasked. It is short because
+// it delays the result when the server stays silent.
+const briefWait = 5 * time.Millisecond
 
 func isPort(text string) bool {
 	n, err := strconv.ParseUint(text, 10, 16)
