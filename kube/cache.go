@@ -88,6 +88,7 @@ func (c *Cache) check(ctx context.Context) error {
 	if reg != nil && c.awaitsLeadership(reg) {
 		return nil
 	}
+	// Outside a registry, the caller sets the pace.
 	due := reg == nil || !time.Now().Before(c.dog.Due())
 	if due && !c.dog.Informer.IsStopped() {
 		if err := c.dog.Ask(ctx); err != nil {

@@ -51,7 +51,7 @@ func RunElection(ctx context.Context, reg *health.Registry, cfg leaderelection.L
 // hears first. It is also the checker that somebody leads.
 type election struct {
 	reg     *health.Registry
-	cfg     leaderelection.LeaderElectionConfig // as the operator wrote it
+	cfg     leaderelection.LeaderElectionConfig // It is as the operator wrote it.
 	elector *leaderelection.LeaderElector
 	lease   *Lease // It is nil for a lock that is no LeaseLock.
 
@@ -60,7 +60,10 @@ type election struct {
 	hasLed   atomic.Bool        // The elector has called OnStartedLeading.
 }
 
-func newElection(ctx context.Context, reg *health.Registry, cfg leaderelection.LeaderElectionConfig) (*election, error) {
+// newElection sets up the elector, and registers the checks.
+func newElection(
+	ctx context.Context, reg *health.Registry, cfg leaderelection.LeaderElectionConfig,
+) (*election, error) {
 	e := &election{reg: reg, cfg: cfg}
 	if lock, isLease := cfg.Lock.(*resourcelock.LeaseLock); isLease {
 		// A standby may take 2.2 retry periods to see the last renewal, and as many to see it run out.

@@ -52,15 +52,17 @@ type EndpointsConfig struct {
 type Endpoints struct {
 	cfg     EndpointsConfig
 	client  kubernetes.Interface
-	cache   atomic.Pointer[Cache] // of the latest Run
+	cache   atomic.Pointer[Cache] // It checks the informer of the latest Run.
 	running atomic.Bool
-	current atomic.Pointer[podList] // nil until the first list has been applied
+	current atomic.Pointer[podList] // It is nil until the first list has been applied.
 }
 
 // NewEndpoints starts nothing: call [Endpoints.Run].
 func NewEndpoints(client kubernetes.Interface, cfg EndpointsConfig) (*Endpoints, error) {
 	// A namespace that is read from a file often ends in a newline.
-	cfg.Namespace, cfg.Service, cfg.Port = strings.TrimSpace(cfg.Namespace), strings.TrimSpace(cfg.Service), strings.TrimSpace(cfg.Port)
+	cfg.Namespace = strings.TrimSpace(cfg.Namespace)
+	cfg.Service = strings.TrimSpace(cfg.Service)
+	cfg.Port = strings.TrimSpace(cfg.Port)
 	err := cfg.validate()
 	if client == nil {
 		err = errors.Join(errors.New("kube.NewEndpoints needs a client"), err)
@@ -82,9 +84,10 @@ func (cfg EndpointsConfig) validate() error {
 	expect(isName(cfg.Namespace), "Namespace", "the name of a namespace", cfg.Namespace)
 	expect(isName(cfg.Service), "Service", "a Service's name, without a domain or port", cfg.Service)
 	expect(cfg.Port == "" || isName(cfg.Port), "Port", "the name of a Service's port", cfg.Port)
-	expect(cfg.Family == "" || cfg.Family == discoveryv1.AddressTypeIPv4 || cfg.Family == discoveryv1.AddressTypeIPv6,
-		"Family", "IPv4, IPv6 or empty", string(cfg.Family))
-	return errors.Join(append(errs, checkkit.ValidateWait("kube: EndpointsConfig.MaxLag", cfg.MaxLag))...)
+	isIP := cfg.Family == discoveryv1.AddressTypeIPv4 || cfg.Family == discoveryv1.AddressTypeIPv6
+	expect(cfg.Family == "" || isIP, "Family", "IPv4, IPv6 or empty", string(cfg.Family))
+	errs = append(errs, checkkit.ValidateWait("kube: EndpointsConfig.MaxLag", cfg.MaxLag))
+	return errors.Join(errs...)
 }
 
 // Run follows the slices until ctx ends, and returns the context's error. It
@@ -95,21 +98,9 @@ func (e *Endpoints) Run(ctx context.Context) error {
 		return errors.New("kube: Endpoints.Run is already running")
 	}
 	defer e.running.Store(false)
-	tweak := func(opts *metav1.ListOptions) {
-		opts.LabelSelector = discoveryv1.LabelServiceName + "=" + e.cfg.Service
-	}
-	informer := discoveryinformers.NewFilteredEndpointSliceInformer(e.client, e.cfg.Namespace, 0, cache.Indexers{}, tweak)
-	e.cache.Store(NewCache(informer, e.client.DiscoveryV1().EndpointSlices(e.cfg.Namespace).Watch, CacheConfig{Tweak: tweak, MaxLag: e.cfg.MaxLag}))
-	changed := make(chan struct{}, 1)
-	note := func(any) { // any: client-go's signature
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
-	}
-	if _, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc: note, DeleteFunc: note, UpdateFunc: func(_, object any) { note(object) },
-	}); err != nil {
+	informer := e.newInformer()
+	changed, err := changesOf(informer)
+	if err != nil {
 		return err
 	}
 	var informing sync.WaitGroup
@@ -120,8 +111,42 @@ func (e *Endpoints) Run(ctx context.Context) error {
 	if !cache.WaitForCacheSync(ctx.Done(), informer.HasSynced) {
 		return ctx.Err()
 	}
+	return e.follow(ctx, informer.GetStore(), changed)
+}
 
-	for pods := e.list(informer.GetStore()); ctx.Err() == nil; {
+// newInformer returns an informer of the Service's slices, and makes it the one that Check is about.
+func (e *Endpoints) newInformer() cache.SharedIndexInformer {
+	namespace := e.cfg.Namespace
+	tweak := func(opts *metav1.ListOptions) {
+		opts.LabelSelector = discoveryv1.LabelServiceName + "=" + e.cfg.Service
+	}
+	informer := discoveryinformers.NewFilteredEndpointSliceInformer(e.client, namespace, 0, cache.Indexers{}, tweak)
+	watch := e.client.DiscoveryV1().EndpointSlices(namespace).Watch
+	e.cache.Store(NewCache(informer, watch, CacheConfig{Tweak: tweak, MaxLag: e.cfg.MaxLag}))
+	return informer
+}
+
+// changesOf returns a channel that holds a value when the informer's store has changed since one was last taken.
+func changesOf(informer cache.SharedInformer) (<-chan struct{}, error) {
+	changed := make(chan struct{}, 1)
+	note := func(any) { // client-go's handlers take this type.
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	}
+	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc:    note,
+		DeleteFunc: note,
+		UpdateFunc: func(_, object any) { note(object) },
+	})
+	return changed, err
+}
+
+// follow applies each new list of pods, until ctx ends or the backends refuse one.
+func (e *Endpoints) follow(ctx context.Context, store cache.Store, changed <-chan struct{}) error {
+	pods := e.list(store)
+	for ctx.Err() == nil {
 		reconsider, err := e.feed(pods)
 		if err != nil {
 			return fmt.Errorf("kube: updating the backends of %s: %w", e.name(), err)
@@ -129,7 +154,7 @@ func (e *Endpoints) Run(ctx context.Context) error {
 		e.current.Store(pods)
 		select {
 		case <-changed:
-			pods = e.list(informer.GetStore())
+			pods = e.list(store)
 		case <-reconsider:
 		case <-ctx.Done():
 		}
@@ -139,6 +164,7 @@ func (e *Endpoints) Run(ctx context.Context) error {
 
 func (e *Endpoints) name() string { return "Service " + e.cfg.Namespace + "/" + e.cfg.Service }
 
+// list returns what the slices in store say now.
 func (e *Endpoints) list(store cache.Store) *podList {
 	var all []*discoveryv1.EndpointSlice
 	for _, object := range store.List() {
@@ -161,9 +187,11 @@ func (e *Endpoints) feed(pods *podList) (reconsider <-chan struct{}, err error) 
 	if len(pods.ready) > 0 || len(pods.lastResort) == 0 {
 		return nil, set.Update(pods.ready, pods.notReady)
 	}
-	inUse, before := set.Snapshot(), e.current.Load()
+	// No pod is ready. Terminating ones are the last resort, unless the set has admitted a new one early.
+	inUse := set.Snapshot()
+	before := e.current.Load()
 	for addr := range inUse.All() {
-		// Admitted early, unless it is in use only because it was ready until now.
+		// A pod that was ready until now is in use for that reason, and was not admitted early.
 		if before != nil && before.isNotReady(addr) && pods.isNotReady(addr) {
 			return inUse.Changed(), set.Update(nil, pods.notReady)
 		}
@@ -175,24 +203,36 @@ func (e *Endpoints) feed(pods *podList) (reconsider <-chan struct{}, err error) 
 // configured port or family fail every probe but Liveness, and a Service without
 // slices is a warning. Whether any pod is usable is for [backends.Set.Check] to say.
 func (e *Endpoints) Check(ctx context.Context) error {
-	slices := e.cache.Load()
-	if slices == nil {
-		return watchdog.ForProbe(ctx, watchdog.Incurable{Err: watchdog.Because("not running", "%s: Endpoints.Run has not been called", e.name())})
+	if err := e.verdict(ctx); err != nil {
+		return fmt.Errorf("%s: %w", e.name(), err)
 	}
-	err := slices.Check(ctx)
-	switch pods := e.current.Load(); {
-	case !health.OutcomeOf(err).Works():
+	return nil
+}
+
+// verdict returns the gravest thing that is wrong with the cache or with the pods in it.
+func (e *Endpoints) verdict(ctx context.Context) error {
+	incurable := func(err error) error { return watchdog.ForProbe(ctx, watchdog.Incurable{Err: err}) }
+	sliceCache := e.cache.Load()
+	if sliceCache == nil {
+		return incurable(watchdog.Because("not running", "Endpoints.Run has not been called"))
+	}
+	cacheErr := sliceCache.Check(ctx)
+	pods := e.current.Load()
+	switch {
+	case !health.OutcomeOf(cacheErr).Works():
+		return cacheErr
 	case pods != nil && pods.mismatch != nil:
-		err = watchdog.ForProbe(ctx, watchdog.Incurable{Err: health.WithReason(pods.mismatch, "no such port")})
-	case err != nil:
+		return incurable(health.WithReason(pods.mismatch, "no such port"))
+	case cacheErr != nil:
+		return cacheErr
 	case pods == nil:
-		err = watchdog.ForProbe(ctx, watchdog.Incurable{Err: watchdog.Because("not synced", "the first list has not been applied yet")})
+		return incurable(watchdog.Because("not synced", "the first list has not been applied yet"))
 	case pods.port.several:
-		err = health.Degraded(watchdog.Because("several ports", "it has gained a port; set EndpointsConfig.Port to %q, or the next process will not start", pods.port.name))
+		return health.Degraded(watchdog.Because("several ports",
+			"it has gained a port; set EndpointsConfig.Port to %q, or the next process will not start", pods.port.name))
 	case pods.sliceCount == 0:
-		err = health.Degraded(watchdog.Because("no endpoints", "it has no EndpointSlice; see that it exists, and has a selector"))
-	default:
-		return nil
+		return health.Degraded(watchdog.Because("no endpoints",
+			"it has no EndpointSlice; see that it exists, and has a selector"))
 	}
-	return fmt.Errorf("%s: %w", e.name(), err)
+	return nil
 }

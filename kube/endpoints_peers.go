@@ -24,8 +24,11 @@ type endpointPeers struct {
 }
 
 func (p endpointPeers) Validate() error {
-	if p.scheme != "http" && p.scheme != "https" || !strings.HasPrefix(p.path, "/") {
-		return fmt.Errorf("kube: Endpoints.Peers needs http or https, and a path that begins with a slash, not %q and %q", p.scheme, p.path)
+	isHTTP := p.scheme == "http" || p.scheme == "https"
+	if !isHTTP || !strings.HasPrefix(p.path, "/") {
+		return fmt.Errorf(
+			"kube: Endpoints.Peers needs http or https, and a path that begins with a slash, not %q and %q",
+			p.scheme, p.path)
 	}
 	return nil
 }
@@ -36,8 +39,10 @@ func (p endpointPeers) Lookup(ctx context.Context) ([]string, error) {
 	}
 	if p.endpoints.current.Load() == nil {
 		// Check passes only once there is a list.
-		if err := p.endpoints.Check(ctx); p.endpoints.current.Load() == nil {
-			return nil, errors.New(err.Error()) // only the text: how grave it is, is the witness's to say
+		err := p.endpoints.Check(ctx)
+		if p.endpoints.current.Load() == nil {
+			// We pass on the text without its marks, since the witness decides how grave this is.
+			return nil, errors.New(err.Error())
 		}
 	}
 	pods := p.endpoints.current.Load()

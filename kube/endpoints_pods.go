@@ -18,7 +18,7 @@ type podList struct {
 
 	sliceCount int
 	port       chosenPort
-	mismatch   error // why none of the listed pods fits the configuration
+	mismatch   error // It says why none of the listed pods fits the configuration.
 }
 
 func (l *podList) isNotReady(addr string) bool {
@@ -33,14 +33,16 @@ type podState uint8
 const (
 	podReady podState = iota
 	podNotReady
-	podLastResort // terminating, but serving
-	podGone       // terminating, and not serving
+	podLastResort // It is terminating, but still serves.
+	podGone       // It is terminating, and no longer serves.
 )
 
 func stateOf(c discoveryv1.EndpointConditions) podState {
 	// publishNotReadyAddresses forces ready to true, but leaves serving as it is.
-	ready, serving := c.Ready == nil || *c.Ready, c.Serving == nil || *c.Serving
-	switch terminating := c.Terminating != nil && *c.Terminating; {
+	ready := c.Ready == nil || *c.Ready
+	serving := c.Serving == nil || *c.Serving
+	terminating := c.Terminating != nil && *c.Terminating
+	switch {
 	case terminating && serving:
 		return podLastResort
 	case terminating:
@@ -52,56 +54,84 @@ func stateOf(c discoveryv1.EndpointConditions) podState {
 	}
 }
 
-func newPodList(all []*discoveryv1.EndpointSlice, family discoveryv1.AddressType, portName string, before chosenPort) *podList {
+// newPodList reads a Service's slices. family and portName are those of the configuration,
+// and before is the port that the previous list used.
+func newPodList(
+	all []*discoveryv1.EndpointSlice, family discoveryv1.AddressType, portName string, before chosenPort,
+) *podList {
 	list := &podList{sliceCount: len(all), port: before}
 	all = slices.DeleteFunc(all, func(s *discoveryv1.EndpointSlice) bool { return len(s.Endpoints) == 0 })
 	if len(all) == 0 {
 		return list
 	}
 	family = cmp.Or(family, defaultFamily(all))
-	chosen := true
-	if list.port = (chosenPort{name: portName}); portName == "" {
-		list.port, chosen = before.follow(all)
+	hasPort := true
+	if portName == "" {
+		list.port, hasPort = before.follow(all)
+	} else {
+		list.port = chosenPort{name: portName}
 	}
 
-	type pod struct {
-		addr string
-		uid  types.UID
+	var states map[string]podState
+	if hasPort {
+		states = statesByAddress(podsIn(all, family, list.port))
 	}
-	pods := map[pod]podState{}
+	if len(states) == 0 {
+		list.mismatch = describeMismatch(all, family, portName)
+	}
+	for _, addr := range slices.Sorted(maps.Keys(states)) {
+		switch states[addr] {
+		case podReady:
+			list.ready = append(list.ready, addr)
+		case podNotReady:
+			list.notReady = append(list.notReady, addr)
+		case podLastResort:
+			list.lastResort = append(list.lastResort, addr)
+		}
+	}
+	return list
+}
+
+// A podID tells a pod from an earlier one that had the same address.
+type podID struct {
+	addr string
+	uid  types.UID
+}
+
+// podsIn returns the state of each pod that has an address of the family, and the port.
+func podsIn(all []*discoveryv1.EndpointSlice, family discoveryv1.AddressType, port chosenPort) map[podID]podState {
+	pods := map[podID]podState{}
 	for _, slice := range all {
-		port, found := portOf(slice, list.port)
-		if !found || !chosen || slice.AddressType != family {
+		number, found := portOf(slice, port)
+		if !found || slice.AddressType != family {
 			continue
 		}
 		for _, endpoint := range slice.Endpoints {
 			if len(endpoint.Addresses) == 0 {
 				continue
 			}
-			p := pod{addr: net.JoinHostPort(endpoint.Addresses[0], port)} // any more are the same pod's
+			// Any further addresses belong to the same pod.
+			id := podID{addr: net.JoinHostPort(endpoint.Addresses[0], number)}
 			if endpoint.TargetRef != nil {
-				p.uid = endpoint.TargetRef.UID
+				id.uid = endpoint.TargetRef.UID
 			}
-			pods[p] = max(pods[p], stateOf(endpoint.Conditions))
+			pods[id] = max(pods[id], stateOf(endpoint.Conditions))
 		}
 	}
-	if len(pods) == 0 {
-		list.mismatch = describeMismatch(all, family, portName)
-	}
+	return pods
+}
 
-	// A new pod may have the address of one that is still listed, and then it counts.
+// statesByAddress gives each address one state. A new pod may have the address of an old one
+// that is still listed, and then the better state counts.
+func statesByAddress(pods map[podID]podState) map[string]podState {
 	states := map[string]podState{}
-	for p, state := range pods {
-		if other, taken := states[p.addr]; !taken || state < other {
-			states[p.addr] = state
+	for id, state := range pods {
+		other, taken := states[id.addr]
+		if !taken || state < other {
+			states[id.addr] = state
 		}
 	}
-	var byState [podGone + 1][]string
-	for _, addr := range slices.Sorted(maps.Keys(states)) {
-		byState[states[addr]] = append(byState[states[addr]], addr)
-	}
-	list.ready, list.notReady, list.lastResort = byState[podReady], byState[podNotReady], byState[podLastResort]
-	return list
+	return states
 }
 
 func defaultFamily(all []*discoveryv1.EndpointSlice) discoveryv1.AddressType {
@@ -115,7 +145,8 @@ func defaultFamily(all []*discoveryv1.EndpointSlice) discoveryv1.AddressType {
 }
 
 func describeMismatch(all []*discoveryv1.EndpointSlice, family discoveryv1.AddressType, portName string) error {
-	hasFamily, names := false, map[string]bool{}
+	hasFamily := false
+	names := map[string]bool{}
 	for _, slice := range all {
 		if slice.AddressType == family {
 			hasFamily = true
@@ -130,6 +161,7 @@ func describeMismatch(all []*discoveryv1.EndpointSlice, family discoveryv1.Addre
 	case len(names) == 0:
 		return fmt.Errorf("its %s pods have no ports; see the Service's ports and their targetPort", family)
 	default:
-		return fmt.Errorf("EndpointsConfig.Port is %q, but the ports are named %q", portName, slices.Sorted(maps.Keys(names)))
+		sorted := slices.Sorted(maps.Keys(names))
+		return fmt.Errorf("EndpointsConfig.Port is %q, but the ports are named %q", portName, sorted)
 	}
 }

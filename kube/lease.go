@@ -57,26 +57,6 @@ type Lease struct {
 	seen sightings
 }
 
-// A term is what a lease says. It has no holder if the lease is missing or released.
-type term struct {
-	holder   string
-	renewed  int64 // by the holder's clock
-	duration time.Duration
-}
-
-// sightings are what the attempts so far add up to. The times are by our clock,
-// and leave out those in which the lease could not be read.
-type sightings struct {
-	term
-	lasts   time.Duration // of the last term that had a holder; zero if none had
-	read    time.Time     // when the lease last was
-	unread  bool          // an attempt has failed since
-	refused time.Time     // since when it has been, or zero
-	failure error         // the last verdict, if it was one
-	since   time.Time     // when the term was first seen
-	deposed time.Time     // since when this replica leads without being the holder, or zero
-}
-
 // NewLease returns a checker for the election that uses lock. It takes the client,
 // name and identity from the lock, and does not disturb it.
 func NewLease(lock *resourcelock.LeaseLock, cfg LeaseConfig) *Lease {
@@ -110,7 +90,7 @@ func (l *Lease) standsBy() bool { return l.cfg.Leading == nil || !l.cfg.Leading(
 
 func (l *Lease) check(ctx context.Context) error {
 	leading := !l.standsBy()
-	now, err := l.read(ctx)
+	present, err := l.read(ctx)
 	if errors.Is(err, health.ErrPanic) {
 		return err
 	}
@@ -118,50 +98,62 @@ func (l *Lease) check(ctx context.Context) error {
 	if err != nil {
 		err = watchdog.Because(watchdog.CannotTell, "cannot tell whether anybody leads: %w", err)
 	}
+
 	l.mu.Lock()
+	defer l.mu.Unlock()
+	var verdict error
 	if err != nil {
-		err = l.seen.judgeSilence(err, refused, l.margin())
+		l.seen.noteSilence(refused)
+		verdict = l.seen.judgeSilence(err, refused, l.margin())
 	} else {
-		l.seen.note(now, leading && now.holder != l.lock.Identity())
-		err = l.judge(l.seen, leading)
+		deposed := leading && present.holder != l.lock.Identity()
+		l.seen.noteTerm(present, deposed)
+		verdict = l.judgeLocked(leading)
 	}
-	l.seen.failure = nil
-	if health.OutcomeOf(err).Fails() {
-		l.seen.failure = err
-	}
-	l.mu.Unlock()
-	return err
+	l.seen.noteVerdict(verdict)
+	return verdict
 }
 
 const defaultMargin = 30 * time.Second
 
 func (l *Lease) margin() time.Duration { return cmp.Or(l.cfg.Margin, defaultMargin) }
 
-func (l *Lease) judge(seen sightings, leading bool) error {
+// judgeLocked returns the verdict on a lease that has just been read.
+func (l *Lease) judgeLocked(leading bool) error {
+	seen := &l.seen
 	state := fmt.Sprintf("the lease %s has no holder", l.lock.Describe())
 	if seen.holder != "" {
 		state = fmt.Sprintf("the lease %s is held by %q", l.lock.Describe(), seen.holder)
 	}
-	overdue := time.Since(seen.since) - seen.duration
+	overdue := time.Since(seen.termSince) - seen.duration
 	switch {
-	case !seen.deposed.IsZero():
-		return watchdog.WarnUntil(time.Since(seen.deposed) > l.margin(), watchdog.Because("lease is lost", "this replica still leads, but %s", state))
+	case !seen.deposedSince.IsZero():
+		err := watchdog.Because("lease is lost", "this replica still leads, but %s", state)
+		return watchdog.WarnUntil(time.Since(seen.deposedSince) > l.margin(), err)
 	case seen.holder != "" && overdue <= 0:
 		return nil
 	case leading:
-		return watchdog.WarnUntil(overdue > l.margin(), watchdog.Because("lease is lost", "this replica still leads, but has let the lease %s run out", l.lock.Describe()))
-	case seen.holder != "":
+		err := watchdog.Because("lease is lost",
+			"this replica still leads, but has let the lease %s run out", l.lock.Describe())
+		return watchdog.WarnUntil(overdue > l.margin(), err)
+	}
+
+	if seen.holder != "" {
 		state += ", which has let it run out"
 	}
+	err := watchdog.Because("nobody leads",
+		"nobody leads: %s; if this lasts, see that the replicas may create and update it", state)
 	// A standby may look only once in 2.2 retry periods, and a long lease has long ones.
-	late := overdue > cmp.Or(l.cfg.Margin, max(l.margin(), 2*seen.lasts)) || seen.lasts == 0
-	return watchdog.Incurable{Err: watchdog.WarnUntil(late, watchdog.Because("nobody leads", "nobody leads: %s; if this lasts, see that the replicas may create and update it", state))}
+	margin := cmp.Or(l.cfg.Margin, max(defaultMargin, 2*seen.heldDuration))
+	late := overdue > margin || !seen.hasHadHolder()
+	return watchdog.Incurable{Err: watchdog.WarnUntil(late, err)}
 }
 
+// read gets the lease from the API server.
 func (l *Lease) read(ctx context.Context) (term, error) {
 	ctx, cancel := watchdog.ForRequest(ctx)
 	defer cancel()
-	// Not lock.Get, which would change the version that the election updates.
+	// We do not call lock.Get, which would change the version that the election updates.
 	leases := l.lock.Client.Leases(l.lock.LeaseMeta.Namespace)
 	var lease *coordinationv1.Lease
 	err := l.requests.Do(ctx, func(ctx context.Context) (err error) {
@@ -170,46 +162,17 @@ func (l *Lease) read(ctx context.Context) (term, error) {
 	})
 	if apierrors.IsNotFound(err) {
 		return term{}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return term{}, err
 	}
 	record := resourcelock.LeaseSpecToLeaderElectionRecord(&lease.Spec)
 	if record.HolderIdentity == "" {
 		return term{}, nil
 	}
-	return term{record.HolderIdentity, record.RenewTime.UnixMicro(), time.Duration(record.LeaseDurationSeconds) * time.Second}, nil
-}
-
-func (s *sightings) note(now term, deposed bool) {
-	if gap := time.Since(s.read); s.unread && !s.read.IsZero() {
-		s.since = s.since.Add(gap)
-		if !s.deposed.IsZero() {
-			s.deposed = s.deposed.Add(gap)
-		}
-	}
-	s.read, s.unread, s.refused = time.Now(), false, time.Time{}
-	if s.term != now || s.since.IsZero() {
-		s.term, s.since = now, s.read
-	}
-	if now.holder != "" {
-		s.lasts = max(now.duration, time.Second)
-	}
-	if !deposed {
-		s.deposed = time.Time{}
-	} else if s.deposed.IsZero() {
-		s.deposed = s.read
-	}
-}
-
-func (s *sightings) judgeSilence(err error, refused bool, margin time.Duration) error {
-	if s.unread = true; refused && s.refused.IsZero() {
-		s.refused = time.Now()
-	}
-	switch {
-	case s.failure != nil && (!refused || !errors.As(s.failure, new(watchdog.Incurable))):
-		return s.failure
-	case s.lasts == 0 || s.failure != nil || refused && time.Since(s.refused) > margin:
-		return watchdog.Incurable{Err: err}
-	}
-	return health.Degraded(err)
+	return term{
+		holder:   record.HolderIdentity,
+		renewed:  record.RenewTime.UnixMicro(),
+		duration: time.Duration(record.LeaseDurationSeconds) * time.Second,
+	}, nil
 }

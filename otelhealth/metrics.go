@@ -6,10 +6,7 @@
 package otelhealth
 
 import (
-	"cmp"
-	"context"
 	"errors"
-	"slices"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
@@ -21,7 +18,6 @@ const (
 	scope     = "github.com/health/health/otelhealth"
 	checkName = attribute.Key("health.check.name")
 	groupName = attribute.Key("health.group.name")
-	sdkLimit  = 2000
 	reasonKey = attribute.Key("health.check.reason")
 )
 
@@ -47,7 +43,9 @@ const (
 //	health.check.duration        s, of the last attempt
 //	health.check.attempts
 //	health.check.failures
-func Register(reg *health.Registry, provider metric.MeterProvider, attrs ...attribute.KeyValue) (metric.Registration, error) {
+func Register(
+	reg *health.Registry, provider metric.MeterProvider, attrs ...attribute.KeyValue,
+) (metric.Registration, error) {
 	if reg == nil || provider == nil {
 		return nil, errors.New("otelhealth: Register needs a registry and a provider, such as otel.GetMeterProvider()")
 	}
@@ -60,16 +58,20 @@ func Register(reg *health.Registry, provider metric.MeterProvider, attrs ...attr
 		probe:       b.state("health.probe", "Whether the probe passes.", "pass", "fail"),
 		group:       b.state("health.group", "Whether the group is ready.", "pass", "fail"),
 		maintenance: b.state("health.maintenance", "Whether the replica is in maintenance.", "on", "off"),
-		status:      b.state("health.check", "1 for the check's present status.", "pending", "pass", "warn", "fail"),
-		mode:        b.state("health.check.mode", "The mode in force.", "enforce", "observe", "off"),
-		up:          b.gauge("health.check.up", "", "Whether what is checked is known to work; an excused or tolerated failure is 0."),
-		reason:      b.gauge("health.check.reason", "", "1 for the reason of the present failure or warning."),
-		grace:       b.gauge("health.check.grace.limit", "s", "Length of the grace window."),
-		graceLeft:   b.gauge("health.check.grace.left", "s", "Grace left: all of it while passing, and 0 once failed."),
-		lastPass:    b.gauge("health.check.last_pass.time", "s", "When the check last passed, since the Unix epoch."),
-		duration:    b.gauge("health.check.duration", "s", "How long the last attempt took."),
-		attempts:    b.counter("health.check.attempts", "Attempts that have ended."),
-		failures:    b.counter("health.check.failures", "Attempts that failed, even if tolerated or excused."),
+		status: b.state("health.check", "1 for the check's present status.",
+			"pending", "pass", "warn", "fail"),
+		mode: b.state("health.check.mode", "The mode in force.", "enforce", "observe", "off"),
+		up: b.gauge("health.check.up", "",
+			"Whether what is checked is known to work; an excused or tolerated failure is 0."),
+		reason: b.gauge("health.check.reason", "", "1 for the reason of the present failure or warning."),
+		grace:  b.gauge("health.check.grace.limit", "s", "Length of the grace window."),
+		graceLeft: b.gauge("health.check.grace.left", "s",
+			"Grace left: all of it while passing, and 0 once failed."),
+		lastPass: b.gauge("health.check.last_pass.time", "s",
+			"When the check last passed, since the Unix epoch."),
+		duration: b.gauge("health.check.duration", "s", "How long the last attempt took."),
+		attempts: b.counter("health.check.attempts", "Attempts that have ended."),
+		failures: b.counter("health.check.failures", "Attempts that failed, even if tolerated or excused."),
 	}
 	if b.err != nil {
 		return nil, b.err
@@ -94,69 +96,6 @@ type state struct {
 	values  []string
 }
 
-func (in *instruments) observe(_ context.Context, o metric.Observer) error {
-	groups, checks := in.reg.Groups(), in.reg.Report(health.Readiness|health.Liveness|health.Startup).Checks
-	slices.SortStableFunc(checks, func(a, b health.Result) int { return cmp.Compare(calm(&a), calm(&b)) })
-	zeros := max(len(checks)*len(in.status.values), len(groups)*len(in.group.values)) < sdkLimit
-	show := func(s state, present string, of ...attribute.KeyValue) {
-		for _, value := range s.values {
-			if value == present {
-				o.ObserveInt64(s.counter, 1, in.common, metric.WithAttributes(append(of, s.key.String(value))...))
-			} else if zeros || s.key == in.probe.key || s.key == in.maintenance.key {
-				o.ObserveInt64(s.counter, 0, in.common, metric.WithAttributes(append(of, s.key.String(value))...))
-			}
-		}
-	}
-	verdict := map[bool]string{true: "pass", false: "fail"}
-	for probe, passes := range map[health.Probe]bool{health.Readiness: in.reg.IsReady(), health.Liveness: in.reg.IsLive(), health.Startup: in.reg.IsStarted()} {
-		show(in.probe, verdict[passes], attribute.String("health.probe.name", probe.String()))
-	}
-	var ready []*health.Group
-	for _, group := range groups {
-		if group.IsReady() {
-			ready = append(ready, group)
-		} else {
-			show(in.group, "fail", groupName.String(group.Name()))
-		}
-	}
-	for _, group := range ready {
-		show(in.group, "pass", groupName.String(group.Name()))
-	}
-	show(in.maintenance, map[bool]string{true: "on", false: "off"}[in.reg.IsInMaintenance()])
-
-	for _, res := range checks {
-		show(in.status, res.Status.String(), checkName.String(res.Name))
-		show(in.mode, res.Mode.String(), checkName.String(res.Name))
-		check := metric.WithAttributes(checkName.String(res.Name))
-		var up float64
-		if res.Up() {
-			up = 1
-		}
-		o.ObserveFloat64(in.up, up, in.common, check)
-		if res.Reason != "" {
-			o.ObserveFloat64(in.reason, 1, in.common, metric.WithAttributes(checkName.String(res.Name), reasonKey.String(res.Reason)))
-		}
-		o.ObserveFloat64(in.grace, res.Grace.Seconds(), in.common, check)
-		o.ObserveFloat64(in.graceLeft, res.GraceLeft().Seconds(), in.common, check)
-		o.ObserveFloat64(in.duration, res.Duration.Seconds(), in.common, check)
-		if !res.LastPass.IsZero() {
-			o.ObserveFloat64(in.lastPass, float64(res.LastPass.UnixMilli())/1000, in.common, check)
-		}
-		o.ObserveInt64(in.attempts, int64(res.Attempts), in.common, check)
-		o.ObserveInt64(in.failures, int64(res.Failures), in.common, check)
-	}
-	return nil
-}
-
-// calm ranks a check: the lower, the more it matters that it shows.
-func calm(res *health.Result) int {
-	rank := [...]int{health.Fail: 0, health.Warn: 1, health.Pending: 2, health.Pass: 3}[res.Status]
-	if res.GroupOnly {
-		rank += 4
-	}
-	return rank
-}
-
 // A builder makes instruments, and collects them and their errors.
 type builder struct {
 	meter metric.Meter
@@ -165,11 +104,13 @@ type builder struct {
 }
 
 func (b *builder) keep(instrument metric.Observable, err error) {
-	b.all, b.err = append(b.all, instrument), errors.Join(b.err, err)
+	b.all = append(b.all, instrument)
+	b.err = errors.Join(b.err, err)
 }
 
 func (b *builder) state(name, description string, values ...string) state {
-	counter, err := b.meter.Int64ObservableUpDownCounter(name+".status", metric.WithUnit("1"), metric.WithDescription(description))
+	counter, err := b.meter.Int64ObservableUpDownCounter(name+".status",
+		metric.WithUnit("1"), metric.WithDescription(description))
 	b.keep(counter, err)
 	return state{counter, attribute.Key(name + ".state"), values}
 }
@@ -181,7 +122,8 @@ func (b *builder) gauge(name, unit, description string) metric.Float64Observable
 }
 
 func (b *builder) counter(name, description string) metric.Int64ObservableCounter {
-	counter, err := b.meter.Int64ObservableCounter(name, metric.WithUnit("{attempt}"), metric.WithDescription(description))
+	counter, err := b.meter.Int64ObservableCounter(name,
+		metric.WithUnit("{attempt}"), metric.WithDescription(description))
 	b.keep(counter, err)
 	return counter
 }

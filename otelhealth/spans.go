@@ -25,27 +25,41 @@ func Hook(provider trace.TracerProvider) health.Hook {
 	}
 	tracer := provider.Tracer(scope)
 	return func(ctx context.Context, a health.Attempt) (context.Context, func(health.Attempt)) {
-		ctx, span := tracer.Start(ctx, "health check "+a.Name, trace.WithTimestamp(a.Began), trace.WithAttributes(checkName.String(a.Name)))
-		return ctx, func(a health.Attempt) {
-			result := "pass"
-			switch {
-			case a.Dropped:
-				result = "dropped"
-			case health.OutcomeOf(a.Err) == health.OutcomeDegraded:
-				result = "degraded"
-			case a.Status == health.Pending && errors.Is(a.Err, health.ErrPending):
-				result = "pending"
-			case a.Err != nil:
-				if result = "fail"; health.OutcomeOf(a.Err) == health.OutcomeExcused {
-					result = "excused"
-				}
-				span.SetStatus(codes.Error, "")
-				span.SetAttributes(attribute.String("error.type", errorType(a.Err)))
-			}
-			span.SetAttributes(attribute.String("health.attempt.result", result), attribute.String("health.check.state", a.Status.String()))
-			span.End(trace.WithTimestamp(a.Ended))
-		}
+		ctx, span := tracer.Start(ctx, "health check "+a.Name,
+			trace.WithTimestamp(a.Began), trace.WithAttributes(checkName.String(a.Name)))
+		return ctx, func(ended health.Attempt) { endSpan(span, ended) }
 	}
+}
+
+func endSpan(span trace.Span, a health.Attempt) {
+	result := resultOf(a)
+	if result == "fail" || result == "excused" {
+		span.SetStatus(codes.Error, "")
+		span.SetAttributes(attribute.String("error.type", errorType(a.Err)))
+	}
+	span.SetAttributes(
+		attribute.String("health.attempt.result", result),
+		attribute.String("health.check.state", a.Status.String()),
+	)
+	span.End(trace.WithTimestamp(a.Ended))
+}
+
+// resultOf returns the value of the attribute health.attempt.result.
+func resultOf(a health.Attempt) string {
+	outcome := health.OutcomeOf(a.Err)
+	switch {
+	case a.Dropped:
+		return "dropped"
+	case outcome == health.OutcomePassed:
+		return "pass"
+	case outcome == health.OutcomeDegraded:
+		return "degraded"
+	case a.Status == health.Pending && errors.Is(a.Err, health.ErrPending):
+		return "pending"
+	case outcome == health.OutcomeExcused:
+		return "excused"
+	}
+	return "fail"
 }
 
 func errorType(err error) string {

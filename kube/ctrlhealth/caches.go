@@ -1,7 +1,6 @@
 package ctrlhealth
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,7 +21,7 @@ import (
 // caches are the manager's informers, which it makes as it goes.
 type caches struct {
 	maxLag  time.Duration
-	running atomic.Bool // the manager is past its first sync, and is not stopping
+	running atomic.Bool // The manager is past its first sync, and is not stopping.
 
 	mu  sync.Mutex
 	all []*informer
@@ -34,7 +33,9 @@ type informer struct {
 	dog  *watchdog.Watchdog
 }
 
-type newInformerFunc = func(cache.ListerWatcher, runtime.Object, time.Duration, cache.Indexers) cache.SharedIndexInformer
+type newInformerFunc = func(
+	cache.ListerWatcher, runtime.Object, time.Duration, cache.Indexers,
+) cache.SharedIndexInformer
 
 // recording returns a constructor that notes each informer. Its ListerWatcher
 // has the namespace and the selectors in it.
@@ -42,11 +43,14 @@ func (c *caches) recording(create newInformerFunc) newInformerFunc {
 	if create == nil {
 		create = cache.NewSharedIndexInformer
 	}
-	return func(lw cache.ListerWatcher, object runtime.Object, resync time.Duration, indexers cache.Indexers) cache.SharedIndexInformer {
+	return func(
+		lw cache.ListerWatcher, object runtime.Object, resync time.Duration, indexers cache.Indexers,
+	) cache.SharedIndexInformer {
 		source := &watchdog.Source{Inner: lw}
 		inner := create(source, object, resync, indexers)
 		source.Version = inner.LastSyncResourceVersion
-		i := &informer{inner, kindOf(object), &watchdog.Watchdog{Informer: inner, Open: source.Unnoted, MaxLag: c.maxLag, Own: source}}
+		dog := &watchdog.Watchdog{Informer: inner, Open: source.Unnoted, MaxLag: c.maxLag, Own: source}
+		i := &informer{SharedIndexInformer: inner, kind: kindOf(object), dog: dog}
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.all = append(c.all, i)
@@ -89,32 +93,45 @@ const askedAtOnce = 2
 
 // current is the check for Liveness.
 func (c *caches) current(ctx context.Context) error {
-	type turn struct {
-		*informer
-		due time.Time
-	}
-	var turns []turn
 	synced := slices.DeleteFunc(c.active(), func(i *informer) bool { return !i.HasSynced() })
-	for _, i := range synced {
-		if due := i.dog.Due(); time.Now().After(due) {
-			turns = append(turns, turn{i, due})
+	if crash := askAbout(ctx, dueAmong(synced)); crash != nil {
+		return crash
+	}
+	return verdictOf(synced, func(err error) error { return watchdog.ForProbe(ctx, err) })
+}
+
+// dueAmong returns the informers that are due for a question, beginning with the one that has waited longest.
+func dueAmong(informers []*informer) []*informer {
+	var due []*informer
+	dueSince := map[*informer]time.Time{}
+	for _, i := range informers {
+		dueSince[i] = i.dog.Due()
+		if time.Now().After(dueSince[i]) {
+			due = append(due, i)
 		}
 	}
-	slices.SortFunc(turns, func(a, b turn) int { return a.due.Compare(b.due) })
-	var crashes [askedAtOnce]error
+	slices.SortFunc(due, func(a, b *informer) int { return dueSince[a].Compare(dueSince[b]) })
+	return due
+}
+
+// askAbout asks the API server about the first few informers that are due. Its error is that of a panic.
+func askAbout(ctx context.Context, due []*informer) error {
+	asked := due[:min(len(due), askedAtOnce)]
+	crashes := make([]error, len(asked))
 	var wg sync.WaitGroup
-	for n, t := range turns[:min(len(turns), askedAtOnce)] {
+	for n, i := range asked {
 		wg.Add(1)
-		checkkit.Go(func() error { return t.dog.Ask(ctx) }, func(crash error) {
+		checkkit.Go(func() error { return i.dog.Ask(ctx) }, func(crash error) {
 			crashes[n] = crash
 			wg.Done()
 		})
 	}
-	if len(turns) > askedAtOnce { // a question that is refused takes no time
-		wg.Go(func() { time.Sleep(time.Second) })
+	if len(due) > len(asked) {
+		// A question that is refused takes no time, and the pace must hold then too.
+		time.Sleep(time.Second)
 	}
 	wg.Wait()
-	return cmp.Or(errors.Join(crashes[:]...), verdictOf(synced, func(err error) error { return watchdog.ForProbe(ctx, err) }))
+	return errors.Join(crashes...)
 }
 
 // usable is the check of what no restart can cure. It asks nobody.
@@ -140,14 +157,16 @@ func (c *caches) excusing(work health.Checker) health.CheckerFunc {
 		}
 		for _, i := range c.active() {
 			if !i.HasSynced() {
-				return health.Excused(fmt.Errorf("%w; it may be waiting for the cache of %s, which has not synced", err, i.kind))
+				return health.Excused(fmt.Errorf("%w; it may be waiting for the cache of %s, which has not synced",
+					err, i.kind))
 			}
 		}
 		return err
 	}
 }
 
-// verdictOf names a few informers that fail, or else a few that warn.
+// verdictOf names a few informers that fail, or else a few that warn. Each informer's verdict
+// goes through filter first.
 func verdictOf(informers []*informer, filter func(error) error) error {
 	const few = 5
 	var failures, excused, warnings []error
@@ -169,7 +188,8 @@ func verdictOf(informers []*informer, filter func(error) error) error {
 	for _, errs := range [][]error{failures, excused, warnings} {
 		if len(errs) > few {
 			return fmt.Errorf("%d informers, such as: %w", len(errs), errors.Join(errs[:few]...))
-		} else if len(errs) > 0 {
+		}
+		if len(errs) > 0 {
 			return errors.Join(errs...)
 		}
 	}

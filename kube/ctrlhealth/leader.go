@@ -21,19 +21,26 @@ func leaderChecks(restConfig *rest.Config, opts manager.Options, margin time.Dur
 	if !opts.LeaderElection {
 		return nil, nil
 	}
-	lock, isLease := opts.LeaderElectionResourceLockInterface.(*resourcelock.LeaseLock)
-	if opts.LeaderElectionResourceLockInterface == nil {
+	var lock *resourcelock.LeaseLock
+	switch given := opts.LeaderElectionResourceLockInterface.(type) {
+	case *resourcelock.LeaseLock:
+		lock = given
+	case nil:
 		var err error
-		if lock, err = defaultLock(restConfig, opts); err != nil {
+		lock, err = defaultLock(restConfig, opts)
+		if err != nil {
 			return nil, err
 		}
-	} else if !isLease {
+	default:
 		return nil, nil
 	}
-	if opts.RetryPeriod != nil { // a standby may take 2.2 of these to see the last renewal, and again to see it run out
-		margin = cmp.Or(margin, max(30*time.Second, 5**opts.RetryPeriod))
+	if margin == 0 && opts.RetryPeriod != nil {
+		// A standby may take 2.2 retry periods to see the last renewal, and as many to see it run out.
+		retryPeriod := *opts.RetryPeriod
+		margin = max(30*time.Second, 5*retryPeriod)
 	}
-	return []health.Check{{Name: "leader", Checker: kube.NewLease(lock, kube.LeaseConfig{Margin: margin})}}, nil
+	lease := kube.NewLease(lock, kube.LeaseConfig{Margin: margin})
+	return []health.Check{{Name: "leader", Checker: lease}}, nil
 }
 
 // defaultLock names the lease that the manager chooses, and does not show.
@@ -43,7 +50,8 @@ func defaultLock(restConfig *rest.Config, opts manager.Options) (*resourcelock.L
 		return nil, fmt.Errorf("cannot make a client for the lease: %w", err)
 	}
 	lock := &resourcelock.LeaseLock{Client: client}
-	lock.LeaseMeta.Namespace, lock.LeaseMeta.Name = opts.LeaderElectionNamespace, opts.LeaderElectionID
+	lock.LeaseMeta.Namespace = opts.LeaderElectionNamespace
+	lock.LeaseMeta.Name = opts.LeaderElectionID
 	if lock.LeaseMeta.Namespace == "" {
 		own, err := os.ReadFile("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 		if err != nil {

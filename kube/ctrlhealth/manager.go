@@ -53,15 +53,18 @@ type Config struct {
 type Manager struct {
 	manager.Manager
 
-	reg        *health.Registry
-	probes     *probeServer
-	readiness  []health.Check // ours
-	webhooks   sync.Once
-	caches     *caches
-	life, work *health.Heartbeat
-	started    atomic.Bool
-	runnables  atomic.Pointer[context.Context] // the sentinel's, which is among the first to end
-	ended      chan struct{}                   // closed when Start returns
+	reg    *health.Registry
+	probes *probeServer
+	caches *caches
+	life   *health.Heartbeat // It is the checker "manager".
+	work   *health.Heartbeat // It tracks the reconciles.
+
+	readiness []health.Check // These are our own checks for Readiness.
+	webhooks  sync.Once      // It takes them off Readiness.
+
+	started   atomic.Bool
+	runnables atomic.Pointer[context.Context] // It is the sentinel's context, which is among the first to end.
+	ended     chan struct{}                   // It is closed when Start returns.
 }
 
 // NewManager creates a manager as ctrl.NewManager does, and registers its checks.
@@ -73,21 +76,30 @@ func NewManager(reg *health.Registry, restConfig *rest.Config, opts manager.Opti
 	if reg == nil {
 		return nil, errors.New("ctrlhealth: NewManager needs a registry")
 	}
-	err := errors.Join(checkkit.ValidateWait("MaxReconcile", cfg.MaxReconcile), checkkit.ValidateWait("MaxLag", cfg.MaxLag), checkkit.ValidateWait("LeaseMargin", cfg.LeaseMargin))
+	err := errors.Join(
+		checkkit.ValidateWait("MaxReconcile", cfg.MaxReconcile),
+		checkkit.ValidateWait("MaxLag", cfg.MaxLag),
+		checkkit.ValidateWait("LeaseMargin", cfg.LeaseMargin),
+	)
 	if err != nil {
 		return nil, fmt.Errorf("ctrlhealth: %w", err)
 	}
 	limit := cmp.Or(cfg.MaxReconcile, 5*time.Minute)
 	m := &Manager{
-		reg: reg, probes: newProbeServer(reg, opts), caches: &caches{maxLag: cfg.MaxLag},
-		life: health.NewHeartbeat(limit), work: health.NewHeartbeat(limit), ended: make(chan struct{}),
+		reg:    reg,
+		probes: newProbeServer(reg, opts),
+		caches: &caches{maxLag: cfg.MaxLag},
+		life:   health.NewHeartbeat(limit),
+		work:   health.NewHeartbeat(limit),
+		ended:  make(chan struct{}),
 	}
 	m.life.Standby()
 	m.work.Standby()
 
-	opts.HealthProbeBindAddress = "0" // the manager's own server would end with it
+	opts.HealthProbeBindAddress = "0" // The manager's own server would end with it.
 	opts.Cache.NewInformer = m.caches.recording(opts.Cache.NewInformer)
-	if m.Manager, err = manager.New(restConfig, opts); err != nil {
+	m.Manager, err = manager.New(restConfig, opts)
+	if err != nil {
 		return nil, err
 	}
 	leader, err := leaderChecks(restConfig, opts, cfg.LeaseMargin)
@@ -97,15 +109,29 @@ func NewManager(reg *health.Registry, restConfig *rest.Config, opts manager.Opti
 	if err := m.Add(sentinel{m}); err != nil {
 		return nil, err
 	}
-	m.readiness = slices.Concat(leader, []health.Check{{Name: "caches", Checker: inTime(m.caches.usable), Interval: time.Second}})
-	if err := reg.Register(append(slices.Clone(m.readiness),
-		health.Check{Name: "manager", Checker: m.life, Probes: health.Liveness},
-		health.Check{Name: "reconcile", Checker: m.caches.excusing(m.work), Probes: health.Liveness},
-		health.Check{Name: "watches", Checker: inTime(m.caches.current), Probes: health.Liveness, Interval: time.Second, RetryInterval: time.Second},
-	)...); err != nil {
+	if err := m.registerOwnChecks(leader); err != nil {
 		return nil, err
 	}
 	return m, nil
+}
+
+// registerOwnChecks registers the checks that the package comment lists. leader may be empty.
+func (m *Manager) registerOwnChecks(leader []health.Check) error {
+	m.readiness = slices.Concat(leader, []health.Check{
+		{Name: "caches", Checker: inTime(m.caches.usable), Interval: time.Second},
+	})
+	liveness := []health.Check{
+		{Name: "manager", Checker: m.life, Probes: health.Liveness},
+		{Name: "reconcile", Checker: m.caches.excusing(m.work), Probes: health.Liveness},
+		{
+			Name:          "watches",
+			Checker:       inTime(m.caches.current),
+			Probes:        health.Liveness,
+			Interval:      time.Second,
+			RetryInterval: time.Second,
+		},
+	}
+	return m.reg.Register(slices.Concat(m.readiness, liveness)...)
 }
 
 // inTime makes a checker whose attempts never time out, since that would count as a failure.
@@ -132,13 +158,14 @@ func (m *Manager) Start(ctx context.Context) error {
 	running, stopManager := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopManager()
 	var planned atomic.Bool
-	defer context.AfterFunc(ctx, func() {
+	stopWatching := context.AfterFunc(ctx, func() {
 		if !m.isStopping() {
 			m.reg.Drain()
 			planned.Store(true)
 		}
 		stopManager()
-	})()
+	})
+	defer stopWatching()
 
 	err := m.probes.start()
 	if err == nil {
@@ -165,17 +192,19 @@ func (m *Manager) GetWebhookServer() webhook.Server {
 
 // Add adds a runnable to the manager. A webhook server has the effect of GetWebhookServer.
 func (m *Manager) Add(r manager.Runnable) error {
-	if _, is := r.(webhook.Server); is {
+	if _, isWebhookServer := r.(webhook.Server); isWebhookServer {
 		m.servesWebhooks()
 	}
 	return m.Manager.Add(r)
 }
 
+// servesWebhooks keeps our own checks from holding readiness back.
 func (m *Manager) servesWebhooks() {
 	m.webhooks.Do(func() {
 		for _, check := range m.readiness {
-			if check.GroupOnly = true; m.reg.Unregister(check.Name) {
-				_ = m.reg.Register(check) // it was accepted before, so this fails only after Close
+			check.GroupOnly = true
+			if m.reg.Unregister(check.Name) {
+				_ = m.reg.Register(check) // It was accepted before, so this fails only after Close.
 			}
 		}
 	})
@@ -196,15 +225,16 @@ func (m *Manager) register(at *endpoint, name string, check healthz.Checker) err
 	if check == nil {
 		return fmt.Errorf("ctrlhealth: the check %q is nil", name)
 	}
-	name = at.checkName(name)
-	m.reg.Unregister(name) // as with the plain manager, the last of a name wins
-	return m.reg.Register(health.Check{Name: name, Probes: at.probe, Checker: health.CheckerFunc(func(ctx context.Context) error {
+	checker := health.CheckerFunc(func(ctx context.Context) error {
 		req, err := http.NewRequestWithContext(ctx, http.MethodGet, "/", http.NoBody)
 		if err != nil {
 			return err
 		}
 		return check(req)
-	})})
+	})
+	name = at.checkName(name)
+	m.reg.Unregister(name) // As with the plain manager, the last check of a name wins.
+	return m.reg.Register(health.Check{Name: name, Probes: at.probe, Checker: checker})
 }
 
 // A sentinel is run by the manager on every replica, from when the first caches
@@ -229,14 +259,19 @@ func (s sentinel) Start(ctx context.Context) error {
 // Track wraps a reconciler, so that a call that outlasts MaxReconcile fails
 // liveness. The error gives name, which is the controller's, and the request.
 // With a manager that is not from NewManager, as in a test, it logs that, and returns r.
-func Track[Request comparable](mgr manager.Manager, name string, r reconcile.TypedReconciler[Request]) reconcile.TypedReconciler[Request] {
+func Track[Request comparable](
+	mgr manager.Manager, name string, r reconcile.TypedReconciler[Request],
+) reconcile.TypedReconciler[Request] {
 	m, ours := mgr.(*Manager)
 	if !ours {
-		mgr.GetLogger().Info("ctrlhealth: the manager is not from ctrlhealth.NewManager, so a stuck reconcile will not be noticed", "controller", name)
+		mgr.GetLogger().Info(
+			"ctrlhealth: the manager is not from ctrlhealth.NewManager, so a stuck reconcile will not be noticed",
+			"controller", name)
 		return r
 	}
 	return reconcile.TypedFunc[Request](func(ctx context.Context, req Request) (reconcile.Result, error) {
-		defer m.work.TrackNamed(fmt.Sprintf("%s %v", name, req))()
+		done := m.work.TrackNamed(fmt.Sprintf("%s %v", name, req))
+		defer done()
 		return r.Reconcile(ctx, req)
 	})
 }

@@ -14,8 +14,8 @@ import (
 // This file makes sure that a checker answers in time. The registry takes an attempt that
 // times out for a failure, and on Liveness that is a restart. A slow API server must cause none.
 
-// impatient returns a context that ends once this share of the attempt's time is over.
-func impatient(ctx context.Context, share float64) (context.Context, context.CancelFunc) {
+// withShareOfTime returns a context that ends once this share of the attempt's time is over.
+func withShareOfTime(ctx context.Context, share float64) (context.Context, context.CancelFunc) {
 	left := checkkit.TimeLeft(ctx)
 	return context.WithTimeout(ctx, time.Duration(share*float64(left)))
 }
@@ -23,7 +23,7 @@ func impatient(ctx context.Context, share float64) (context.Context, context.Can
 // ForRequest returns the context for a request to the API server. It ends early
 // enough for the checker to say what the silence means.
 func ForRequest(ctx context.Context) (context.Context, context.CancelFunc) {
-	return impatient(ctx, 0.75)
+	return withShareOfTime(ctx, 0.75)
 }
 
 // maxLeftBehind is how many calls may go on after their callers have given up.
@@ -59,7 +59,7 @@ type Attempts struct {
 // Run returns the verdict of check, after [ForProbe]. If that does not come in time, a failure that
 // was known stands, and anything else becomes a warning.
 func (a *Attempts) Run(ctx context.Context, check func(context.Context) error) error {
-	waiting, cancel := impatient(ctx, 0.85)
+	waiting, cancel := withShareOfTime(ctx, 0.85)
 	defer cancel()
 	var verdict error // It may be read only if the call has returned in time.
 	err := a.calls.Do(waiting, func(context.Context) error {
@@ -72,9 +72,11 @@ func (a *Attempts) Run(ctx context.Context, check func(context.Context) error) e
 
 	a.mu.Lock()
 	if err == nil {
-		a.answered, a.last = true, verdict
+		a.answered = true
+		a.last = verdict
 	}
-	answered, last := a.answered, a.last
+	answered := a.answered
+	last := a.last
 	a.mu.Unlock()
 
 	if err == nil {

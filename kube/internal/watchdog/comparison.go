@@ -86,7 +86,7 @@ func (c *comparison) coversStore() bool {
 }
 
 // versionOf returns an object's resource version, or zero if it has none that is a number.
-func versionOf(object any) uint64 { // any: as a store holds it
+func versionOf(object any) uint64 { // A store holds its objects as this type.
 	accessor, err := meta.Accessor(object)
 	if err != nil {
 		return 0

@@ -16,7 +16,7 @@ import (
 const CannotTell = "cannot tell"
 
 // Because returns an error with a reason.
-func Because(reason, format string, args ...any) error { // any: for Errorf
+func Because(reason, format string, args ...any) error { // The arguments are those of fmt.Errorf.
 	return health.WithReason(fmt.Errorf(format, args...), reason)
 }
 
@@ -36,28 +36,38 @@ func (e Incurable) Unwrap() error { return e.Err }
 
 // ForProbe excuses an incurable failure where it would bring a restart about.
 func ForProbe(ctx context.Context, err error) error {
-	reg, check := health.FromContext(ctx)
-	kills := reg != nil && check.Probes&health.Liveness != 0 && (check.Probes&health.Startup == 0 || reg.IsStarted())
-	if kills && errors.As(err, new(Incurable)) && health.OutcomeOf(err).Fails() {
+	if failureRestarts(ctx) && errors.As(err, new(Incurable)) && health.OutcomeOf(err).Fails() {
 		return health.Excused(err)
 	}
 	return err
 }
 
+// failureRestarts reports whether the check that ctx belongs to counts for Liveness now.
+// One that is for Startup too does so only after startup.
+func failureRestarts(ctx context.Context) bool {
+	reg, check := health.FromContext(ctx)
+	if reg == nil || check.Probes&health.Liveness == 0 {
+		return false
+	}
+	return check.Probes&health.Startup == 0 || reg.IsStarted()
+}
+
 // IsRefusal tells an answer that takes a person to change from an outage. A server that has
 // just started gives such answers too, so one alone proves nothing.
 func IsRefusal(err error) bool {
-	return apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || apierrors.IsNotFound(err) || apierrors.IsBadRequest(err)
+	return apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) ||
+		apierrors.IsNotFound(err) || apierrors.IsBadRequest(err)
 }
 
+// isForgotten reports whether the server no longer has the version that a watch was to begin at.
 func isForgotten(err error) bool { return apierrors.IsResourceExpired(err) || apierrors.IsGone(err) }
 
 func isUnreachable(err error) bool {
 	return errors.As(err, new(net.Error)) || errors.Is(err, context.Canceled)
 }
 
-// obstacle describes an answer that keeps an informer from its objects.
-func obstacle(err error) error {
+// describeObstacle describes an answer that keeps an informer from its objects.
+func describeObstacle(err error) error {
 	switch {
 	case IsRefusal(err):
 		return Because("refused", "the API server refuses the watch: %w", err)

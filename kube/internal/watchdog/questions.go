@@ -106,7 +106,8 @@ var errUnfinished = errors.New("a watch of 1s was accepted, but did not finish i
 // watch hands events to take, until that wants no more or the server ends the watch.
 func (w *Watchdog) watch(ctx context.Context, opts metav1.ListOptions, take func(watch.Event) (more bool)) error {
 	seconds := int64(1)
-	opts.Watch, opts.TimeoutSeconds = true, &seconds
+	opts.Watch = true
+	opts.TimeoutSeconds = &seconds
 	events, err := w.openInTime(ctx, opts)
 	if err != nil {
 		return err
