@@ -15,10 +15,6 @@ import (
 	"github.com/health/health/kube/internal/watchdog"
 )
 
-// A WatchFunc opens a watch, and gives up when ctx ends. The Watch method of a
-// typed, dynamic or metadata client is one.
-type WatchFunc func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error)
-
 // CacheConfig configures a [Cache]. The zero value works.
 type CacheConfig struct {
 	// Tweak sets the informer's selectors: pass the function that its factory got.
@@ -54,9 +50,13 @@ type Cache struct {
 	firstLook func() time.Time
 }
 
-// NewCache returns a checker for an informer. open must watch the same resource,
-// in the same namespace.
-func NewCache(informer cache.SharedInformer, open WatchFunc, cfg CacheConfig) *Cache {
+// NewCache returns a checker for an informer. open must watch the same resource in the same
+// namespace, and give up when ctx ends. The Watch method of a typed, dynamic or metadata client does.
+func NewCache(
+	informer cache.SharedInformer,
+	open func(ctx context.Context, opts metav1.ListOptions) (watch.Interface, error),
+	cfg CacheConfig,
+) *Cache {
 	return &Cache{
 		dog:       watchdog.Watchdog{Informer: informer, Open: open, Tweak: cfg.Tweak, MaxLag: cfg.MaxLag},
 		firstLook: sync.OnceValue(time.Now),

@@ -21,6 +21,8 @@ import (
 	"github.com/health/health/kube"
 )
 
+type watchFunc = func(context.Context, metav1.ListOptions) (watch.Interface, error)
+
 // These tests are about the limits, which take minutes. Those against a real
 // server are in internal/lab/kubelab/operator.
 
@@ -44,7 +46,7 @@ func statusOf(err error) health.Status {
 }
 
 func TestHowLongACacheMayLag(t *testing.T) {
-	sends := func(events ...watch.Event) kube.WatchFunc {
+	sends := func(events ...watch.Event) watchFunc {
 		return func(context.Context, metav1.ListOptions) (watch.Interface, error) {
 			w := watch.NewRaceFreeFake()
 			for _, e := range events {
@@ -54,7 +56,7 @@ func TestHowLongACacheMayLag(t *testing.T) {
 			return w, nil
 		}
 	}
-	at := func(version string) kube.WatchFunc {
+	at := func(version string) watchFunc {
 		return sends(watch.Event{Type: watch.Bookmark, Object: &corev1.Pod{ObjectMeta: metav1.ObjectMeta{ResourceVersion: version}}})
 	}
 	var (
@@ -71,7 +73,7 @@ func TestHowLongACacheMayLag(t *testing.T) {
 	type step struct {
 		after   time.Duration
 		version string
-		server  kube.WatchFunc
+		server  watchFunc
 		want    health.Status
 	}
 	const minute, warn, fail = time.Minute, health.Warn, health.Fail
@@ -92,7 +94,7 @@ func TestHowLongACacheMayLag(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				var informer informerAt
-				var server kube.WatchFunc
+				var server watchFunc
 				checker := kube.NewCache(&informer, func(ctx context.Context, o metav1.ListOptions) (watch.Interface, error) {
 					return server(ctx, o)
 				}, kube.CacheConfig{})
