@@ -47,6 +47,7 @@ type Config struct {
 // handler: it runs none of your code under a lock.
 type Registry struct {
 	published atomic.Uint32 // It holds a verdict.
+	peers     atomic.Pointer[Peers]
 
 	env         atomic.Pointer[vars.Set] // It is replaced only under the lock.
 	tracer      tracer

@@ -1,6 +1,7 @@
 package drain
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -32,25 +33,37 @@ func (d *Drainer) Attach(server *http.Server) {
 	}
 	d.postponeContexts(server)
 
-	spare := new(spareConns)
-	own := server.ConnState
+	ownContext, ownState := server.ConnContext, server.ConnState
+	server.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
+		if ownContext != nil {
+			ctx = ownContext(ctx, conn)
+		}
+		return withClient(ctx, d.accept(server, conn))
+	}
 	server.ConnState = func(conn net.Conn, state http.ConnState) {
-		spare.note(conn, state)
-		if own != nil {
-			own(conn, state)
+		d.clients.noteState(conn, state)
+		if ownState != nil {
+			ownState(conn, state)
 		}
 	}
-	server.RegisterOnShutdown(func() { spare.setClosing(true) })
+	server.RegisterOnShutdown(func() { d.clients.refuseUnused(server, true) })
 }
 
 // ConnState is one half of Attach, for a framework that makes the server itself. It is
-// for the field of that name, and lets Shutdown close the connections that have not
-// carried a request.
-func (d *Drainer) ConnState(conn net.Conn, state http.ConnState) { d.spare.note(conn, state) }
+// for the field of that name, and lets the drainer see the connections.
+func (d *Drainer) ConnState(conn net.Conn, state http.ConnState) {
+	switch state {
+	case http.StateNew:
+		d.accept(nil, conn)
+	case http.StateActive:
+		d.clients.noteAddr(conn)
+	}
+	d.clients.noteState(conn, state)
+}
 
 // Wrap is the other half of Attach. Shutdown waits for each of next's requests to return,
-// also one that has hijacked its connection, as a WebSocket does. During Shutdown it
-// tells keep-alive clients to reconnect, which takes them elsewhere.
+// also one that has hijacked its connection, as a WebSocket does. During Shutdown, and
+// whenever the replica has left, it tells keep-alive clients to reconnect, which takes them elsewhere.
 func (d *Drainer) Wrap(next http.Handler) http.Handler {
 	d.wraps.Store(true)
 	return &wrapper{d, next}
@@ -83,16 +96,26 @@ func (d *Drainer) sees(server *http.Server) bool {
 type requestKind struct {
 	grpc    bool
 	upgrade bool // It asks for another protocol, as a WebSocket does.
+	toH2C   bool // That protocol is HTTP/2 in plain text.
 	endless bool // It may have no end of its own.
 }
 
 func kindOf(req *http.Request) requestKind {
-	upgrade := req.Header.Get("Upgrade") != ""
+	upgrade := firstValue(req.Header["Upgrade"])
 	return requestKind{
-		grpc:    strings.HasPrefix(req.Header.Get("Content-Type"), "application/grpc"),
-		upgrade: upgrade,
-		endless: upgrade || strings.Contains(req.Header.Get("Accept"), "text/event-stream"),
+		grpc:    strings.HasPrefix(firstValue(req.Header["Content-Type"]), "application/grpc"),
+		upgrade: upgrade != "",
+		toH2C:   upgrade == "h2c",
+		endless: upgrade != "" || strings.Contains(firstValue(req.Header["Accept"]), "text/event-stream"),
 	}
+}
+
+// firstValue is cheaper than Header.Get, which spells the name anew for every request.
+func firstValue(values []string) string {
+	if len(values) == 0 {
+		return ""
+	}
+	return values[0]
 }
 
 type wrapper struct {
@@ -105,8 +128,7 @@ func (h *wrapper) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 
 	// With x/net's h2c, a whole connection arrives as one request, and may carry any call.
 	wholeConnection := req.Method == "PRI"
-	toH2C := req.Header.Get("Upgrade") == "h2c"
-	mayBeGRPC := kind.grpc || wholeConnection || toH2C
+	mayBeGRPC := kind.grpc || wholeConnection || kind.toH2C
 	if mayBeGRPC && !d.sawGRPC.Load() {
 		d.sawGRPC.Store(true)
 	}
@@ -119,16 +141,19 @@ func (h *wrapper) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	defer d.leave()
 	if !kind.endless {
 		defer d.arrivals.noteDuration(time.Now())
-	} else if !toH2C { // An upgrade to h2c brings ordinary requests.
+	} else if !kind.toH2C { // An upgrade to h2c brings ordinary requests.
 		var release func()
 		req, release = d.endWhenStopping(req)
 		defer release()
 	}
 	if began := d.began.Load(); began != nil {
 		h.serveInDrain(w, req, kind, *began)
-	} else {
-		h.next.ServeHTTP(w, req)
+		return
 	}
+	if d.mover.watching.Load() && d.mover.moveClient(w, req, kind) {
+		return
+	}
+	h.next.ServeHTTP(w, req)
 }
 
 func (h *wrapper) serveInDrain(w http.ResponseWriter, req *http.Request, kind requestKind, began time.Time) {

@@ -5,6 +5,9 @@
 // and keeps serving until they have stopped. It then stops the parts of the
 // process in the order of their [Stage].
 //
+// A drainer also moves clients while the process goes on. When the replica has left, for a
+// fault or for maintenance, it tells those that keep their connections to reconnect.
+//
 // Give each HTTP server to [Drainer.Attach]. Handling signals is left to the caller.
 package drain
 
@@ -31,9 +34,11 @@ type Drainer struct {
 	cfg Config
 	log logqueue.Queue
 
+	clients *clientList
+	mover   mover
+
 	attached  sync.Map    // The keys are the servers given to Attach.
 	wraps     atomic.Bool // Wrap has been called.
-	spare     spareConns  // These belong to the servers that have ConnState instead of Attach.
 	sawGRPC   atomic.Bool // Some gRPC call may have come through Wrap.
 	postponed sync.Map    // See postponeEnd.
 
@@ -52,6 +57,7 @@ type Drainer struct {
 func New(reg *health.Registry, cfg Config) (*Drainer, error) {
 	d := &Drainer{
 		reg:      reg,
+		clients:  newClientList(),
 		stopping: make(chan struct{}),
 		lastCall: make(chan struct{}),
 		idle:     make(chan struct{}, 1),
@@ -63,6 +69,7 @@ func New(reg *health.Registry, cfg Config) (*Drainer, error) {
 	if err != nil {
 		return nil, err
 	}
+	d.mover.d = d
 	d.arrivals = newArrivals(d.cfg)
 	return d, nil
 }

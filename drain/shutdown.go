@@ -120,8 +120,8 @@ func (s *shutdown) stopServers(ctx context.Context, someUnattached bool) {
 // instead of Attach. It does so only briefly, because one of those servers may be meant
 // to go on. The function that it returns ends that at once.
 func (s *shutdown) closeSpareConns() (end func()) {
-	s.spare.setClosing(true)
-	return runBy(s.cfg.moment()/5, func() { s.spare.setClosing(false) })
+	s.clients.refuseUnused(nil, true)
+	return runBy(s.cfg.moment()/5, func() { s.clients.refuseUnused(nil, false) })
 }
 
 // awaitHandlers waits for those that an http.Server forgets: the ones that have

@@ -120,7 +120,7 @@ func TestTheSignalsContextEndsNoRequestOfTheDrain(t *testing.T) {
 			d.Attach(server)
 			ctx := server.BaseContext(nil)
 			if field == "ConnContext" {
-				ctx = server.ConnContext(ctx, nil)
+				ctx = server.ConnContext(ctx, new(net.TCPConn))
 			}
 
 			start, ended := time.Now(), make(chan time.Duration, 2)

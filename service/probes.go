@@ -24,7 +24,7 @@ func (*probeServer) mistakes() error { return nil }
 
 func (p *probeServer) start(r *run) []drain.Part {
 	server := &http.Server{
-		Handler:           r.probesBefore(http.NotFoundHandler()),
+		Handler:           r.probesBefore(http.NotFoundHandler(), r.drainer.Wrap), // It learns the kubelet's pace from them.
 		ReadHeaderTimeout: 10 * time.Second,
 		IdleTimeout:       2 * time.Minute,
 		ErrorLog:          slog.NewLogLogger(r.reg.Logger().Handler(), slog.LevelWarn),
@@ -39,10 +39,14 @@ func (p *probeServer) start(r *run) []drain.Part {
 }
 
 // probesBefore answers the probes and the witness, and gives every other request to next. It has
-// no ServeMux before next, which would clean paths and redirect.
-func (s *Service) probesBefore(next http.Handler) http.Handler {
-	probes := http.NewServeMux()
-	s.reg.Mount(probes)
+// no ServeMux before next, which would clean paths and redirect. wrap, which may be nil, is applied to the probes.
+func (s *Service) probesBefore(next http.Handler, wrap func(http.Handler) http.Handler) http.Handler {
+	mux := http.NewServeMux()
+	s.reg.Mount(mux)
+	var probes http.Handler = mux
+	if wrap != nil {
+		probes = wrap(mux)
+	}
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		first, _, _ := strings.Cut(strings.TrimPrefix(req.URL.Path, "/"), "/")
 		switch {

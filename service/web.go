@@ -110,7 +110,7 @@ func (w *webServer) shareWithProbes(r *run) {
 				go w.server.Shutdown(r.ctx) //nolint:errcheck // The drain's last stage waits for it again, and reports.
 			}
 			app.ServeHTTP(out, req)
-		}))
+		}), nil)
 	})
 
 	own := w.server.ConnState
