@@ -31,7 +31,12 @@ type call struct {
 }
 
 func newCall(e *entry, now counted.Moment) *call {
-	return &call{entry: e, seq: e.life.Seq, deadline: now.Wall.Add(e.life.TimeLeft(now)), trace: e.trace}
+	return &call{
+		entry:    e,
+		seq:      e.life.Seq,
+		deadline: now.Wall.Add(e.life.TimeLeft(now)),
+		trace:    e.readExtras().trace,
+	}
 }
 
 // run makes the call, without the lock, and reports whether this worker can go

@@ -97,6 +97,19 @@ func TestAnIdleWatcherHoldsNothingForEachCheck(t *testing.T) {
 	assert.Less(t, (liveHeap()-before)/watchers, int64(4<<10))
 }
 
+func TestAPassingCheckTakesLittleMemory(t *testing.T) {
+	const n = 10_000
+	quick := health.CheckerFunc(func(context.Context) error { return nil })
+	reg := withGates(t, 0, nil)
+	before := liveHeap()
+	for i := range n {
+		require.NoError(t, reg.Register(health.Check{Name: fmt.Sprint("c", i), Checker: quick, Interval: time.Hour}))
+	}
+	require.NoError(t, reg.WaitReady(t.Context()))
+	reg.Close() // This writes the log, whose backlog is not counted.
+	assert.Eventually(t, func() bool { return (liveHeap()-before)/n < 720 }, 10*time.Second, 10*time.Millisecond)
+}
+
 func TestAHeartbeatKeepsNoClosedRegistry(t *testing.T) {
 	loop := health.NewHeartbeat(time.Hour)
 	before := liveHeap()

@@ -57,13 +57,13 @@ type source interface {
 	unsubscribe(*entry)
 }
 
-// sourceOf goes by the concrete type: a checker that merely embeds a Gate may have
-// a Check method of its own, and must be called.
-func sourceOf(checker Checker) source {
-	if gate, _ := checker.(*Gate); gate != nil {
+// source returns the entry's checker if that is a source, and otherwise nil. It goes by the concrete
+// type: a checker that merely embeds a Gate may have a Check method of its own, and must be called.
+func (e *entry) source() source {
+	if gate, _ := e.Checker.(*Gate); gate != nil {
 		return gate
 	}
-	if loop, _ := checker.(*Heartbeat); loop != nil {
+	if loop, _ := e.Checker.(*Heartbeat); loop != nil {
 		return loop
 	}
 	return nil
@@ -71,7 +71,7 @@ func sourceOf(checker Checker) source {
 
 func (r *Registry) readSourceLocked(e *entry, now counted.Moment) {
 	if r.checks[e.Name] == e {
-		got := e.source.read(e)
+		got := e.source().read(e)
 		r.stepLocked(e, track.Event{Kind: track.Told, Reading: cmp.Or(r.abortLocked(e), got)}, now)
 	}
 }

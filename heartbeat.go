@@ -132,11 +132,12 @@ func (h *Heartbeat) Check(ctx context.Context) (err error) {
 	}
 	e := c.entry
 	e.reg.locked(func(counted.Moment) {
-		if e.loops == nil {
-			e.loops = map[*Heartbeat]heartbeatRead{}
+		x := e.editExtras()
+		if x.loops == nil {
+			x.loops = map[*Heartbeat]heartbeatRead{}
 		}
 		got := h.read(e)
-		e.loops[h] = heartbeatRead{seq: max(e.loops[h].seq, c.seq), sawAbort: got.Outcome == outcome.Fatal}
+		x.loops[h] = heartbeatRead{seq: max(x.loops[h].seq, c.seq), sawAbort: got.Outcome == outcome.Fatal}
 		err = got.Err
 	})
 	return err
@@ -200,10 +201,10 @@ func (a *ending) reading(o outcome.Outcome) *outcome.Reading {
 // heartbeats yields those that the entry reads: its checker itself, or those that
 // its latest calls have.
 func (e *entry) heartbeats(yield func(*Heartbeat) bool) {
-	if h, direct := e.source.(*Heartbeat); direct {
+	if h, direct := e.source().(*Heartbeat); direct {
 		yield(h)
-	} else if len(e.loops) > 0 {
-		maps.Keys(e.loops)(yield)
+	} else if loops := e.readExtras().loops; len(loops) > 0 {
+		maps.Keys(loops)(yield)
 	}
 }
 

@@ -38,19 +38,48 @@ func (r *Registry) History(name string) (all []Transition) {
 
 const maxHistory = 16
 
-// A history holds the latest transitions, oldest first.
-type history []*Transition
+// A history holds the latest transitions, as a list from the newest back. Most checks only ever
+// have one, so it is made to keep that small.
+type history struct{ newest *historyItem }
 
-func (h *history) add(t *Transition) {
-	if len(*h) == maxHistory {
-		*h = slices.Delete(*h, 0, 1)
-	}
-	*h = append(*h, t)
+// A historyItem is a Transition as it is stored.
+type historyItem struct {
+	time     time.Time
+	from, to Status
+	cause    *cause // It is nil if there was no error.
+	older    *historyItem
 }
 
-func (h history) list() (all []Transition) {
-	for _, t := range h {
-		all = append(all, *t)
+// A cause is the error of a transition, with its reason.
+type cause struct {
+	err    error
+	reason string
+}
+
+// add stores a transition, and forgets the oldest if there are too many.
+func (h *history) add(t Transition) *historyItem {
+	h.newest = &historyItem{time: t.Time, from: t.From, to: t.To, older: h.newest}
+	if t.Err != nil {
+		h.newest.cause = &cause{err: t.Err, reason: t.Reason}
 	}
+	last := h.newest
+	for kept := 1; kept < maxHistory && last.older != nil; kept++ {
+		last = last.older
+	}
+	last.older = nil
+	return h.newest
+}
+
+// list returns a copy of the transitions, oldest first.
+func (h *history) list() (all []Transition) {
+	for item := h.newest; item != nil; item = item.older {
+		t := Transition{Time: item.time, From: item.from, To: item.to}
+		if item.cause != nil {
+			t.Err = item.cause.err
+			t.Reason = item.cause.reason
+		}
+		all = append(all, t)
+	}
+	slices.Reverse(all)
 	return all
 }

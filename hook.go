@@ -60,11 +60,8 @@ type trace struct {
 	ended   chan Attempt
 }
 
-// begin returns nil if there is no hook, or no room.
+// begin starts to follow an attempt with the hook, which must be set. It returns nil if there is no room.
 func (t *tracer) begin(name string, now time.Time, checks int) *trace {
-	if t.hook == nil {
-		return nil
-	}
 	if t.running.Load() >= int64(hookRoom+hookRoomPerCheck*checks) {
 		if !t.crowded.Swap(true) {
 			t.log.Add(slog.LevelWarn, "health hook is too slow, so some attempts go without it", nil)

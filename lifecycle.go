@@ -59,9 +59,9 @@ func (p *phase) judgesLiveness() bool { return p.started && !p.leaving() }
 // takeOut records that the replica is taken out of service, or with nil, that
 // that has ended.
 func (p *phase) takeOut(why error, now counted.Moment) {
-	t := &Transition{Time: now.Wall, From: Pass, To: Pass, Err: why}
-	if len(p.history) > 0 {
-		t.From = p.history[len(p.history)-1].To
+	t := Transition{Time: now.Wall, From: Pass, To: Pass, Err: why}
+	if p.history.newest != nil {
+		t.From = p.history.newest.to
 	}
 	if why != nil {
 		t.To = Fail

@@ -23,7 +23,7 @@ type pendingNote struct {
 
 // noteLocked describes an entry after a step. got and added are the reading that
 // the step brought and the transition that it made, or nil.
-func (r *Registry) noteLocked(e *entry, changed bool, got *outcome.Reading, added *Transition, now counted.Moment) {
+func (r *Registry) noteLocked(e *entry, changed bool, got *outcome.Reading, added *historyItem, now counted.Moment) {
 	state := e.life.State
 	onLiveness := e.Probes&Liveness != 0
 	n := &journal.Note{
@@ -48,15 +48,15 @@ func (r *Registry) noteLocked(e *entry, changed bool, got *outcome.Reading, adde
 	if got != nil {
 		n.Crash = got.Crash
 	}
-	if added != nil && added.Err != nil {
-		n.TooLong = func(start string) { r.shorten(added, n.Err, start) }
+	if added != nil && added.cause != nil {
+		n.TooLong = func(start string) { r.shorten(added.cause, n.Err, start) }
 	}
 
-	page := e.page
+	page := e.readExtras().page
 	if page == nil {
 		page = &journal.Page{Log: &r.log}
 		if n.Err != nil || n.Crash != nil {
-			e.page = page // Most checks never fail, and so never keep a page.
+			e.editExtras().page = page // Most checks never fail, and so never keep a page.
 		}
 	}
 	r.unlogged = append(r.unlogged, pendingNote{page, n})
@@ -74,16 +74,16 @@ func (r *Registry) writeLogLocked() {
 
 // flushLog logs a new cause that is still waiting, of a check that stops running.
 func (e *entry) flushLog() {
-	if e.page != nil {
-		e.page.Flush()
+	if page := e.readExtras().page; page != nil {
+		page.Flush()
 	}
 }
 
 // shorten replaces a huge error in the history by the start of its text.
-func (r *Registry) shorten(t *Transition, err error, start string) {
+func (r *Registry) shorten(c *cause, err error, start string) {
 	got := outcome.Of(err)
 	short := outcome.As(WithReason(errors.New(start), got.Reason), got.Outcome)
-	r.locked(func(counted.Moment) { t.Err = short })
+	r.locked(func(counted.Moment) { c.err = short })
 }
 
 // hints are said once, about mistakes that would otherwise get no word.

@@ -56,7 +56,7 @@ func (r *Registry) register(checks []Check, env *vars.Set) (overtaken bool, err 
 			if !validate.Name(e.Name) {
 				continue // That is among its problems already.
 			}
-			flagIsNew, clash := r.claims.Claim(e.Name, e.Flag)
+			flagIsNew, clash := r.claims.Claim(&e.Name, e.Flag)
 			if clash != nil {
 				problems[i] = append(problems[i], clash)
 				continue
@@ -94,16 +94,17 @@ func (r *Registry) register(checks []Check, env *vars.Set) (overtaken bool, err 
 // admitLocked puts entries whose names are claimed into service.
 func (r *Registry) admitLocked(entries []*entry, now counted.Moment) {
 	r.sorted = nil
+	registeredAt := now.Wall
 	r.log.Reserve(logRoomPerCheck * (len(r.checks) + len(entries)))
 	for _, e := range entries {
 		r.registered++
 		e.serial = r.registered
-		e.since = now.Wall
+		e.since = &registeredAt
 		r.checks[e.Name] = e
 		r.recountLocked(e)
 		r.watch.note(e)
-		if e.source != nil {
-			e.source.subscribe(e)
+		if e.source() != nil {
+			e.source().subscribe(e)
 		}
 		if r.phase.started {
 			r.stepLocked(e, track.Event{Kind: track.StartupOver}, now)

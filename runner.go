@@ -91,7 +91,7 @@ func (r *Registry) nextCallLocked(now counted.Moment) (c *call, busy bool) {
 		switch e, due := r.schedule.queue.First(); {
 		case due > now.Real:
 			return nil, false
-		case e.source != nil:
+		case e.source() != nil:
 			r.readSourceLocked(e, now)
 		default:
 			c = r.stepLocked(e, track.Event{Kind: track.Wake}, now)
@@ -105,7 +105,7 @@ func (r *Registry) finishLocked(c *call, got *outcome.Reading, now counted.Momen
 	e := c.entry
 	if e.life.Awaits(c.seq) {
 		// Forget the heartbeats that the checker has done without, or whose end it takes no harm from.
-		maps.DeleteFunc(e.loops, func(_ *Heartbeat, read heartbeatRead) bool {
+		maps.DeleteFunc(e.readExtras().loops, func(_ *Heartbeat, read heartbeatRead) bool {
 			abortIsHarmless := read.sawAbort && !got.Outcome.Fails()
 			return read.seq < c.seq || abortIsHarmless
 		})

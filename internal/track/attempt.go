@@ -15,12 +15,12 @@ import (
 // checker for ever.
 type attempt struct {
 	phase phase
-	early bool // It began before liveness was judged, so only a pass counts.
+	early bool  // It began before liveness was judged, so only a pass counts.
+	calls int32 // This many calls are in the checker, with those of earlier attempts.
 
 	Seq    uint64 // This many attempts have begun, so it is the number of the latest.
 	Judged uint64 // This is the number of the last attempt that had a result.
 	wanted uint64 // This is the number of the attempt that Hurry has asked for.
-	calls  int    // This many calls are in the checker, with those of earlier attempts.
 
 	began   time.Duration // This is in counted time.
 	limit   time.Duration // The attempt times out after this much counted time.
@@ -62,7 +62,7 @@ func (c *Check) TimeLeft(now counted.Moment) time.Duration {
 }
 
 func (c *Check) hasRoom() bool {
-	return c.phase == queued && c.calls < c.MaxCalls
+	return c.phase == queued && int(c.calls) < c.MaxCalls
 }
 
 // undecided reports whether a window is open, and the attempt that will decide
@@ -204,10 +204,15 @@ func (c *Check) conclude(change *Change, got *outcome.Reading, random uint32, no
 	c.record(&c.Policy, got, a.began, now.Counted)
 
 	c.Attempts++
+	if got.Outcome.Works() {
+		c.earlierPass = nil
+	} else if c.earlierPass == nil {
+		lastPass := c.LastRun
+		c.earlierPass = &lastPass
+	}
 	c.LastRun = now.Wall
 	c.Duration = now.Real - a.beganReal
 	if got.Outcome.Works() {
-		c.LastPass = now.Wall
 		a.notBefore = now.Real
 	} else {
 		a.notBefore = now.Real + got.RetryAfter

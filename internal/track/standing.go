@@ -37,10 +37,10 @@ func (s State) InOutage() bool { return s.InWindow() || s.Fails() }
 
 // A View is the part of a check whose changes others are told of.
 type View struct {
-	State     State
 	Reason    string // of Err
-	NeedsPass bool   // The first pass is outstanding, or on Startup the first since Resume.
-	Unproven  bool   // It is back from Off, has had no result since, and holds nothing back.
+	State     State
+	NeedsPass bool // The first pass is outstanding, or on Startup the first since Resume.
+	Unproven  bool // It is back from Off, has had no result since, and holds nothing back.
 }
 
 // A standing is the state, with what decides the next one. Its times are counted.

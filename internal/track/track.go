@@ -95,9 +95,21 @@ type Check struct {
 	startupOver bool
 
 	// These describe the attempts that have had a result.
-	LastRun, LastPass  time.Time
+	LastRun            time.Time
 	Duration           time.Duration
 	Attempts, Failures uint64
+
+	// earlierPass is the time of the last pass if another result has come since, and the zero time
+	// if none has passed. While a check passes it is nil, which saves memory.
+	earlierPass *time.Time
+}
+
+// LastPass returns when the last attempt that passed ended. It is zero if none has.
+func (c *Check) LastPass() time.Time {
+	if c.earlierPass != nil {
+		return *c.earlierPass
+	}
+	return c.LastRun
 }
 
 // A stage is how far the registry has come with a check.
@@ -133,8 +145,8 @@ func (c *Check) Step(ev Event, now counted.Moment) Change {
 		}
 	case HeldUp:
 		if c.Awaits(ev.Seq) {
-			a.began = a.began + ev.By
-			a.beganReal = a.beganReal + ev.By
+			a.began += ev.By
+			a.beganReal += ev.By
 		}
 	case Returned:
 		a.calls--

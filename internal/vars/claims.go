@@ -15,14 +15,14 @@ import (
 // concurrent use.
 type Claims struct {
 	prefix string
-	checks map[string]string // It maps a name as variables spell it to the check's own.
-	flags  map[string]int    // It counts the checks that have each flag.
-	others map[string]bool   // Add-ons read these variables.
+	checks map[string]*string // It maps a name as variables spell it to the check's own.
+	flags  map[string]int     // It counts the checks that have each flag.
+	others map[string]bool    // Add-ons read these variables.
 }
 
 // NewClaims returns empty claims, for the prefix of a set.
 func NewClaims(v *Set) Claims {
-	return Claims{v.prefix, map[string]string{}, map[string]int{}, map[string]bool{}}
+	return Claims{v.prefix, map[string]*string{}, map[string]int{}, map[string]bool{}}
 }
 
 // Clone returns a copy.
@@ -47,22 +47,23 @@ func (c Claims) Unusable(v *Set) (errs []error) {
 	return errs
 }
 
-// Claim reserves a check's name and variables, or says who has them. first says
-// whether it has a flag that no other check has.
-func (c Claims) Claim(check, flag string) (first bool, _ error) {
-	key := canonical(check)
-	clash := func(other, variable string) error {
-		return fmt.Errorf("would share %s%s with check %s; rename one", c.prefix, variable, safetext.Quote(other))
+// Claim reserves a check's name and variables, or says who has them. first says whether it
+// has a flag that no other check has. The name must never change: to save memory, only the
+// pointer to it is kept.
+func (c Claims) Claim(check *string, flag string) (first bool, _ error) {
+	key := canonical(*check)
+	clash := func(other *string, variable string) error {
+		return fmt.Errorf("would share %s%s with check %s; rename one", c.prefix, variable, safetext.Quote(*other))
 	}
 	// The retry interval of "db" is spelt like the interval of "db-retry".
 	switch stem := strings.TrimSuffix(key, "_RETRY"); {
-	case c.checks[key] == check:
+	case c.checks[key] != nil && *c.checks[key] == *check:
 		return false, errors.New("duplicate name: it is already registered")
-	case c.checks[key] != "":
+	case c.checks[key] != nil:
 		return false, clash(c.checks[key], key+modeSuffix)
-	case c.checks[key+"_RETRY"] != "":
+	case c.checks[key+"_RETRY"] != nil:
 		return false, clash(c.checks[key+"_RETRY"], key+"_RETRY_INTERVAL")
-	case c.checks[stem] != "":
+	case c.checks[stem] != nil:
 		return false, clash(c.checks[stem], key+"_INTERVAL")
 	}
 	c.checks[key] = check
@@ -92,6 +93,6 @@ func (c Claims) Has(name string) bool {
 	rest, prefixed := strings.CutPrefix(name, c.prefix)
 	return prefixed && slices.ContainsFunc(fields[:], func(f field) bool {
 		key, ok := strings.CutSuffix(rest, f.suffix)
-		return ok && c.checks[key] != ""
+		return ok && c.checks[key] != nil
 	})
 }
