@@ -68,6 +68,11 @@ func (c *Client) WillBeMoved() bool {
 	return c.d.reg.IsInMaintenance() && c.d.mover.wasReady.Load() && !isLeftAlone
 }
 
+// FailsHere reports whether the client is to go at this moment because requests fail here.
+func (c *Client) FailsHere() bool {
+	return c.d.mover.order.Load().of(c, time.Now()) == byForce
+}
+
 func (d *Drainer) newClient() *Client {
 	d.mover.noteClient()
 	return &Client{d: d, accepted: time.Now(), turn: rand.Float64()}

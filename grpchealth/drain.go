@@ -2,13 +2,10 @@ package grpchealth
 
 import (
 	"context"
-	"net/http"
-	"net/url"
-	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/stats"
+	"google.golang.org/grpc/credentials"
 
 	"github.com/health/health/drain"
 	"github.com/health/health/internal/usercode"
@@ -58,53 +55,37 @@ func stop(ctx context.Context, server *grpc.Server) error {
 // watch. A client that makes calls would fail them, and not look for another server before
 // this one stops.
 //
+// It moves no client while the process goes on, as in maintenance. [ServerOptions] does that too.
+//
 // A nil drainer gives an option that does nothing.
 func DrainOption(drainer *drain.Drainer) grpc.ServerOption {
 	if drainer == nil {
 		return grpc.EmptyServerOption{}
 	}
-	return grpc.StatsHandler(newcomers{drainer})
+	return grpc.StatsHandler(&tracker{drainer: drainer, sockets: newSockets()})
 }
 
-// newcomers touches a drainer once for each connection.
-type newcomers struct{ drainer *drain.Drainer }
-
-// A client is one connection.
-type client struct {
-	drainer *drain.Drainer
-	called  atomic.Bool
+// ServerOptions returns the options that tie a gRPC server to a drainer, as [Join] does:
+// [DrainOption], a [grpc.ConnectionTimeout] of 3s, and credentials through which the drainer can
+// send a client to another replica without losing a call.
+//
+// creds are the server's own, and nil means plain text. Do not also use [grpc.Creds]: the later
+// of the two takes the other's place. With a nil drainer, the server gets creds as they are.
+func ServerOptions(drainer *drain.Drainer, creds credentials.TransportCredentials) []grpc.ServerOption {
+	return (&tracker{drainer: drainer, sockets: newSockets()}).options(creds)
 }
 
-type clientKey struct{}
+// handshakeLimit is short because a server that stops tells no client to leave until every
+// handshake has ended.
+const handshakeLimit = 3 * time.Second
 
-func (n newcomers) TagConn(ctx context.Context, _ *stats.ConnTagInfo) context.Context {
-	c := &client{drainer: n.drainer}
-	// Through ServeHTTP each call looks like a connection, and the drainer sees it anyway.
-	c.called.Store(ctx.Value(http.ServerContextKey) != nil)
-	return context.WithValue(ctx, clientKey{}, c)
-}
-
-func (n newcomers) TagRPC(ctx context.Context, info *stats.RPCTagInfo) context.Context {
-	if c, ok := ctx.Value(clientKey{}).(*client); ok && !c.called.Load() && !n.drainer.IsProbe(asRequest(ctx, info.FullMethodName)) {
-		c.called.Store(true)
-		n.drainer.Touch()
+func (t *tracker) options(creds credentials.TransportCredentials) []grpc.ServerOption {
+	if t.drainer == nil {
+		return []grpc.ServerOption{grpc.Creds(creds), grpc.ConnectionTimeout(handshakeLimit)}
 	}
-	return ctx
+	return []grpc.ServerOption{
+		grpc.Creds(movableCreds{creds, t.sockets}),
+		grpc.ConnectionTimeout(handshakeLimit),
+		grpc.StatsHandler(t),
+	}
 }
-
-// asRequest returns as much of a call as tells a probe.
-func asRequest(ctx context.Context, method string) *http.Request {
-	header := http.Header{"User-Agent": metadata.ValueFromIncomingContext(ctx, "user-agent")}
-	return (&http.Request{Method: http.MethodPost, URL: &url.URL{Path: method}, Header: header, ProtoMajor: 2, Body: http.NoBody}).WithContext(ctx)
-}
-
-// mustNotHear returns a function that reports whether a drain has begun, and a watcher may
-// have calls to make: it has made some, or a balancer has only just sent it here.
-func mustNotHear(ctx context.Context) func() bool {
-	c, ok := ctx.Value(clientKey{}).(*client)
-	late := ok && c.drainer.HasBegun()
-	return func() bool { return late || ok && c.drainer.HasBegun() && c.called.Load() }
-}
-
-func (newcomers) HandleConn(context.Context, stats.ConnStats) {}
-func (newcomers) HandleRPC(context.Context, stats.RPCStats)   {}

@@ -90,13 +90,13 @@ func (p *Pool) sweepLocked(now time.Time) {
 }
 
 // Probe asks a peer's health service about the whole server. It is for the field
-// of that name in package backends.
+// of that name in package backends, and fails as soon as the peer begins to leave.
 func (p *Pool) Probe(ctx context.Context, addr string) error {
 	conn, err := p.Conn(addr)
 	if err != nil {
 		return err
 	}
-	return New(conn, Config{}).Check(ctx)
+	return (&Checker{conn: conn, isOfOneReplica: true}).Check(ctx)
 }
 
 // Close closes every connection, which ends its calls. Conn then returns [health.ErrClosed].

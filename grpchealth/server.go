@@ -9,16 +9,20 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"github.com/health/health"
 	"github.com/health/health/checkkit"
 )
 
-// ServerConfig configures [NewServer]. The zero value serves the probes alone.
+// ServerConfig configures [Join] and [NewServer]. The zero value serves the probes alone.
 type ServerConfig struct {
 	// Services maps further service names to checks, which must be registered
 	// already. Each becomes a [health.Group], and is SERVING while that is ready.
@@ -28,6 +32,10 @@ type ServerConfig struct {
 	// Directory has services that come and go, such as the models of an
 	// inference.Server. The names above win over its own. Nil means none.
 	Directory Directory
+
+	// Creds are the credentials of the server that Join makes, in place of a grpc.Creds among
+	// its options. Nil means plain text. NewServer makes no such server, and refuses them.
+	Creds credentials.TransportCredentials
 }
 
 // A Directory knows services that come and go. It must be safe for concurrent use.
@@ -46,6 +54,10 @@ type Directory interface {
 func NewServer(reg *health.Registry, cfg ServerConfig) (healthpb.HealthServer, error) {
 	if reg == nil {
 		return nil, errors.New("grpchealth: the registry is nil")
+	}
+	if cfg.Creds != nil {
+		return nil, errors.New("grpchealth: ServerConfig.Creds is only for Join, and would not secure your server: " +
+			"give the credentials to ServerOptions")
 	}
 	s := &server{
 		reg: reg,
@@ -141,10 +153,17 @@ func (s *server) statusOf(service string) servingStatus {
 	return statusNoService
 }
 
-func (s *server) Check(_ context.Context, req *healthpb.HealthCheckRequest) (*healthpb.HealthCheckResponse, error) {
+// stillServedKey is the trailer of a NOT_SERVING which says only that this replica is leaving on
+// purpose. The caller's connection is still served, so its calls lose nothing.
+const stillServedKey = "health-still-served"
+
+func (s *server) Check(ctx context.Context, req *healthpb.HealthCheckRequest) (*healthpb.HealthCheckResponse, error) {
 	present := s.statusOf(req.GetService())
 	if present == statusNoService {
 		return nil, status.Error(codes.NotFound, "unknown service "+checkkit.Quote(req.GetService()))
+	}
+	if present == statusNotServing && s.stillServes(clientOf(ctx), req.GetService()) {
+		_ = grpc.SetTrailer(ctx, metadata.Pairs(stillServedKey, "true")) // It fails only if the call has ended.
 	}
 	return &healthpb.HealthCheckResponse{Status: present}, nil
 }
@@ -161,6 +180,9 @@ func (s *server) List(context.Context, *healthpb.HealthListRequest) (*healthpb.H
 	return &healthpb.HealthListResponse{Statuses: statuses}, nil
 }
 
+// withheldFor is how long Watch keeps news from a client before it asks again whether it must.
+const withheldFor = time.Second
+
 func (s *server) Watch(req *healthpb.HealthCheckRequest, stream healthpb.Health_WatchServer) error {
 	closed := status.Error(codes.Unavailable, "the server is shutting down")
 	// A client that got a message before the error would call again without a pause.
@@ -168,7 +190,8 @@ func (s *server) Watch(req *healthpb.HealthCheckRequest, stream healthpb.Health_
 		return closed
 	}
 	service := req.GetService()
-	mustNotHearOfDrain := mustNotHear(stream.Context())
+	c := clientOf(stream.Context())
+	cameLate := c.awaitsGoAway() // A balancer has sent it here although the replica is leaving.
 	told := statusNone
 	for {
 		// The channels are taken before the status is read, so that no change is missed.
@@ -180,8 +203,15 @@ func (s *server) Watch(req *healthpb.HealthCheckRequest, stream healthpb.Health_
 		isLast := s.reg.IsClosed()
 
 		present := s.statusOf(service)
-		if present == statusNotServing && mustNotHearOfDrain() && s.onlyDrains(service, told) {
-			present = statusServing
+		var lookAgain <-chan time.Time
+		if present == statusNotServing && c.awaitsGoAway() && s.onlyLeaves(service, told) {
+			// A client that heard this before its GOAWAY would fail its calls, and look for no other server.
+			if cameLate || c.called.Load() {
+				present = statusServing
+				lookAgain = time.After(withheldFor)
+			} else if c.movable != nil {
+				c.goAway() // It may only watch, and so hears at once. But it may also have calls to make later.
+			}
 		}
 		if present != told {
 			if err := stream.Send(&healthpb.HealthCheckResponse{Status: present}); err != nil {
@@ -195,15 +225,25 @@ func (s *server) Watch(req *healthpb.HealthCheckRequest, stream healthpb.Health_
 		select {
 		case <-changed:
 		case <-directoryChanged:
+		case <-lookAgain:
 		case <-stream.Context().Done():
 			return status.FromContextError(stream.Context().Err()).Err()
 		}
 	}
 }
 
-// onlyDrains reports whether nothing but a drain is known to hold a service back.
+// stillServes reports whether a service that is not SERVING goes on serving a client's calls.
+func (s *server) stillServes(c *client, service string) bool {
+	if !c.isServedWhileLeaving() {
+		return false
+	}
+	// A drain closes the registry while the last calls are still answered.
+	return s.reg.IsClosed() || s.onlyLeaves(service, statusNone)
+}
+
+// onlyLeaves reports whether nothing but a drain or maintenance is known to hold a service back.
 // told is what its watcher has last heard.
-func (s *server) onlyDrains(service string, told servingStatus) bool {
+func (s *server) onlyLeaves(service string, told servingStatus) bool {
 	// A directory does not say why a service is held back. So for one of its services,
 	// the watcher must have heard that it was serving.
 	isNewWatchOfOurs := told == statusNone && s.serving[service] != nil
@@ -216,7 +256,14 @@ func (s *server) onlyDrains(service string, told servingStatus) bool {
 	} else {
 		err = s.reg.Err(health.Readiness)
 	}
+	intended := 0
+	if s.reg.IsDraining() {
+		intended++
+	}
+	if s.reg.IsInMaintenance() {
+		intended++
+	}
 	var causes interface{ WrappedErrors() []error }
-	hasOneCause := errors.As(err, &causes) && len(causes.WrappedErrors()) == 1
-	return hasOneCause && !s.reg.IsClosed()
+	hasNoOtherCause := errors.As(err, &causes) && len(causes.WrappedErrors()) <= intended
+	return hasNoOtherCause && !s.reg.IsClosed()
 }

@@ -8,10 +8,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
+	"net/http/httptrace"
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/health/health"
@@ -115,10 +118,22 @@ func (c *Checker) Check(ctx context.Context) error {
 	}
 	ctx, cancel := checkkit.EndEarly(ctx)
 	defer cancel()
-	if err := c.get(ctx); err != nil {
-		return fmt.Errorf("GET %s: %w", checkkit.RedactURL(c.url), err)
+	var answerer atomic.Pointer[net.Addr]
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) {
+		if addr := info.Conn.RemoteAddr(); addr != nil {
+			answerer.Store(&addr)
+		}
+	}})
+	err := c.get(ctx)
+	if err == nil {
+		return nil
 	}
-	return nil
+	// A name may have many addresses, of which only one is at fault.
+	shown := checkkit.RedactURL(c.url)
+	if addr := answerer.Load(); addr != nil && !strings.Contains(shown, "//"+(*addr).String()) {
+		return fmt.Errorf("GET %s: %w (at %s)", shown, err, *addr)
+	}
+	return fmt.Errorf("GET %s: %w", shown, err)
 }
 
 func (c *Checker) get(ctx context.Context) error {

@@ -16,7 +16,7 @@ import (
 
 // A Server is a further one, such as an [http.Server]. If it has the method Validate() error,
 // Run calls that first.
-type Server interface {
+type Server = interface {
 	Serve(net.Listener) error
 	drain.Server
 }

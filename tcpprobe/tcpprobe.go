@@ -99,17 +99,27 @@ func (c *Checker) Check(ctx context.Context) error {
 	defer stopWatching()
 
 	if err := c.exchange(conn); err != nil {
-		err = fmt.Errorf("connected to %s, then: %w", c.address, checkkit.Blame(ctx, err))
+		err = fmt.Errorf("connected to %s, then: %w", c.nameOf(conn), checkkit.Blame(ctx, err))
 		return checkkit.OrReason(err, "unexpected answer")
 	}
 	mayBeMySQL := c.cfg.Send == "" && c.network == "tcp"
 	if mayBeMySQL {
 		if err := c.leaveMySQL(conn, dialTime, checkkit.TimeLeft(ctx)); err != nil {
-			return fmt.Errorf("connected to %s, but %w", c.address, err)
+			return fmt.Errorf("connected to %s, but %w", c.nameOf(conn), err)
 		}
 	}
 	c.finish(ctx, conn)
 	return nil
+}
+
+// nameOf returns the checker's address, and the one that has answered if that differs.
+// A name may have many addresses, of which only one is at fault.
+func (c *Checker) nameOf(conn net.Conn) string {
+	answerer, isTCP := conn.RemoteAddr().(*net.TCPAddr)
+	if !isTCP || answerer.String() == c.address {
+		return c.address
+	}
+	return fmt.Sprintf("%s (at %s)", c.address, answerer)
 }
 
 // exchange writes Config.Send, and reads until the reply is known to match Config.Expect or to differ.

@@ -55,7 +55,7 @@ func unlessEOF(err error) error {
 }
 
 func newGRPCServer(r *replica) *grpc.Server {
-	server := grpc.NewServer(grpchealth.DrainOption(r.drainer))
+	server := grpc.NewServer(grpchealth.ServerOptions(r.drainer, nil)...)
 	testpb.RegisterTestServiceServer(server, grpcService{replica: r})
 	answers, _ := grpchealth.NewServer(r.reg, grpchealth.ServerConfig{}) // without services it cannot fail
 	healthpb.RegisterHealthServer(server, answers)
