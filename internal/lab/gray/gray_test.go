@@ -1,5 +1,4 @@
-// Package gray tests a replica whose probes pass while its requests fail.
-package gray
+package gray_test
 
 import (
 	"flag"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/health/health"
 	"github.com/health/health/internal/lab"
+	"github.com/health/health/internal/lab/gray"
 	"github.com/health/health/traffic"
 	"github.com/health/health/witness"
 )
@@ -27,6 +27,7 @@ import (
 var length = flag.Duration("fault", 30*time.Second, "how long one replica is broken")
 
 func TestMain(m *testing.M) {
+	gray.RunIfReplica(columns())
 	if addr := os.Getenv("REPLICA"); addr != "" {
 		log.Fatal(serve(addr, strings.Fields(os.Getenv("PEERS"))))
 	}
