@@ -104,7 +104,7 @@ func TestABrokenReplicaLosesItsClients(t *testing.T) {
 }
 
 func TestMaintenanceMovesTheClientsAndLosesNothing(t *testing.T) {
-	forClients(t, []gray.Client{gray.NewConnections, gray.KeepAlive, gray.HTTP2}, func(t *testing.T, client gray.Client) {
+	forClients(t, gray.Clients(), func(t *testing.T, client gray.Client) {
 		result := measure(t, "maintenance", client, gray.Us(), 70*time.Second)
 		assert.Zero(t, result.Lost)
 		require.NotNil(t, result.ClientsGone, "its clients stayed")
