@@ -49,12 +49,11 @@ var (
 	ErrPending     = errors.New("has not passed yet")      // a check has no result that counts
 	ErrTimeout     = outcome.ErrTimeout                    // an attempt outlasted its Timeout
 	ErrPanic       = outcome.ErrPanic                      // a checker panicked, or called runtime.Goexit
+	ErrNotStarted  = errors.New("registry not started")    // Start has not been called
 	ErrDraining    = errors.New("registry draining")       // Drain has been called
 	ErrMaintenance = errors.New("registry in maintenance") // see Registry.Override
 	ErrClosed      = errors.New("registry closed")         // Close has been called
 )
-
-var errNotStarted = errors.New("registry not started")
 
 // FromContext returns the registry that is calling a checker with ctx, and the
 // check as it is in force. The registry is nil if ctx comes from none.

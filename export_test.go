@@ -7,9 +7,6 @@ import (
 	"github.com/health/health/internal/outcome"
 )
 
-// ErrNotStarted is the error of a registry whose Start has not been called.
-var ErrNotStarted = errNotStarted
-
 // Freeze lets fake time pass in which the registry does not wake, as in a process
 // that is stopped. The test has to hold its checkers still, until thaw is called.
 func (r *Registry) Freeze(d time.Duration, thaw func()) {

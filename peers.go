@@ -32,11 +32,14 @@ type Advice struct {
 // SetPeers tells the registry of the other replicas. witness.NewFleet calls it.
 func (r *Registry) SetPeers(peers Peers) { r.peers.Store(&peers) }
 
-// Advice returns that of the registry's [Peers], or the zero value if it has none.
+// Advice returns that of the registry's [Peers], or the zero value if it has none. It gives up at Close.
 func (r *Registry) Advice(ctx context.Context) Advice {
 	peers := r.peers.Load()
 	if peers == nil || *peers == nil {
 		return Advice{}
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(r.lifetime, cancel)()
 	return (*peers).Advise(ctx)
 }

@@ -9,7 +9,7 @@ import (
 
 // Refresh gives every running check a fresh attempt, after the one under way if
 // there is one, and returns when the verdicts show the results. A failing check
-// is no error: it fails only before Start, with [ErrClosed], or with the context's
+// is no error: it returns only [ErrNotStarted], [ErrClosed] or the context's
 // error. In a pause no check is running, so it returns nil at once.
 func (r *Registry) Refresh(ctx context.Context) error { return r.refresh(ctx, r.inOrderLocked) }
 
@@ -31,7 +31,7 @@ func (r *Registry) refresh(ctx context.Context, whichLocked func() []*entry) err
 	var seqs []uint64 // For each entry, this is the last attempt whose result is too old.
 	r.locked(func(now counted.Moment) {
 		if !r.phase.begun {
-			err = errNotStarted
+			err = ErrNotStarted
 		} else if err == nil && !now.Paused {
 			entries = whichLocked()
 		}

@@ -153,9 +153,9 @@ func (s *survey) report() Report {
 }
 
 // Err returns nil exactly when the probe passes. Otherwise it returns a
-// *multierror.Error. First come the errors of the life cycle that apply: one if Start has
-// not been called, [ErrMaintenance], [ErrDraining], [ErrClosed], and one for a shutdown that
-// is overdue. Then comes one error for each check that holds the probe back, in name
+// *multierror.Error: first [ErrNotStarted], [ErrMaintenance], [ErrDraining] and
+// [ErrClosed] where they apply, and an error for a shutdown that is overdue;
+// then one error for each check that holds the probe back, in name
 // order. [errors.Is] and [errors.As] reach the checkers' own errors.
 func (r *Registry) Err(p Probe) error {
 	p = cmp.Or(p, Readiness)

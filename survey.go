@@ -102,7 +102,7 @@ func (r *Registry) obstaclesLocked(p, failing Probe, s *survey) (blocking Probe)
 			s.obstacles = append(s.obstacles, obstacle)
 		}
 	}
-	note(errNotStarted, Startup, !r.phase.begun)
+	note(ErrNotStarted, Startup, !r.phase.begun)
 	note(ErrMaintenance, Readiness, r.phase.maintenance)
 	note(ErrDraining, Readiness, r.phase.draining)
 	note(ErrClosed, Startup, r.phase.closed)

@@ -39,11 +39,8 @@ type Service interface {
 func Join(svc Service, addr string, cfg ServerConfig, opts ...grpc.ServerOption) *grpc.Server {
 	clients := &tracker{drainer: svc.Drainer(), sockets: newSockets()}
 	clients.onUnmovable = sync.OnceFunc(func() { warnOfOwnCreds(svc.Registry(), addr) })
-	interceptors := []grpc.ServerOption{
-		grpc.ChainUnaryInterceptor(UnaryInterceptor(svc.Traffic())),
-		grpc.ChainStreamInterceptor(StreamInterceptor(svc.Traffic())),
-	}
-	server := grpc.NewServer(slices.Concat(clients.options(cfg.Creds), interceptors, opts)...)
+	counting := countingOptions(svc.Traffic(), svc.Drainer().IsProbe)
+	server := grpc.NewServer(slices.Concat(clients.options(cfg.Creds), counting, opts)...)
 
 	answers, err := NewServer(svc.Registry(), ServerConfig{Services: withTraffic(cfg.Services), Directory: cfg.Directory})
 	if err == nil {

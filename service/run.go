@@ -86,6 +86,9 @@ func (r *run) begin(parts []part, mistakes []error) error {
 	go r.followSettings(r.ctx)
 	if r.fleet != nil {
 		go r.warnOfUnguarded(r.ctx)
+		if r.fleet.Self().Version == "" {
+			r.log.Add(slog.LevelInfo, "health service has no version, so no rollout is judged", nil, "variable", r.nameOf(versionVariable))
+		}
 	} else {
 		r.log.Add(slog.LevelWarn, "health service has no peers: a shared outage takes every replica out, and failing requests take none out",
 			nil, "variable", r.nameOf(peersVariable))

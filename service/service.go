@@ -12,6 +12,7 @@
 //	HEALTH_PROBE_ADDR  a port of their own for the probes and the witness, such as :8081
 //	HEALTH_PEERS       host:port of a name that resolves to every replica, or of each replica
 //	HEALTH_PEER_TOKEN  the secret that the replicas share
+//	HEALTH_VERSION     tells one rollout from the next, so that a bad one stops itself
 //	HEALTH_DIRS        directories of variables that can change, as in package reload
 //	HEALTH_KILL_AFTER  how long after the signal the platform kills, as in package drain
 package service
@@ -100,9 +101,26 @@ func New(cfg Config) *Service {
 	drainer, err := drain.New(s.reg, cfg.Drain)
 	s.drainer = drainer
 	s.noteMistake(err)
-	s.requests = traffic.New(s.fleet, cfg.Traffic)
-	s.noteMistake(s.register(health.Check{Name: "traffic", Checker: s.requests}))
+	s.noteMistake(s.judgeRequests())
 	return s
+}
+
+// judgeRequests registers the checks that go by the real requests.
+func (s *Service) judgeRequests() error {
+	cfg := s.cfg.Traffic
+	if cfg.IsProbe == nil {
+		cfg.IsProbe = s.cfg.Drain.IsProbe
+	}
+	s.requests = traffic.New(s.fleet, cfg)
+	checks := []health.Check{{Name: "traffic", Checker: s.requests}}
+	if s.fleet == nil {
+		return s.register(checks...)
+	}
+	checks = append(checks, health.Check{Name: "traffic.handlers", Checker: s.requests.Handlers(), Probes: health.Liveness})
+	if s.fleet.Self().Version != "" {
+		checks = append(checks, health.Check{Name: "rollout", Checker: s.requests.Rollout()})
+	}
+	return s.register(checks...)
 }
 
 // Registry returns the registry, for metrics and for checks of this replica alone, such as

@@ -27,12 +27,15 @@ const (
 	dirsVariable      = "DIRS"
 	probeAddrVariable = "PROBE_ADDR"
 	killAfterVariable = "KILL_AFTER" // Package drain reads it.
+	versionVariable   = "VERSION"    // Package witness reads it.
 	peersVariable     = "PEERS"
 	tokenVariable     = "PEER_TOKEN"
 )
 
 // readOnce are the variables whose changes need a restart.
-func readOnce() []string { return []string{dirsVariable, probeAddrVariable, killAfterVariable} }
+func readOnce() []string {
+	return []string{dirsVariable, probeAddrVariable, killAfterVariable, versionVariable}
+}
 
 // settings hold what the variables have come to.
 type settings struct {
@@ -128,6 +131,7 @@ func (s *Service) joinFleet() error {
 	cfg := s.cfg.Witness
 	cfg.Name = cmp.Or(cfg.Name, s.cfg.Name)
 	cfg.Peers, cfg.Token = peers, token
+	cfg.Private = true // The service itself keeps strangers away from the fleet.
 	s.fleet, err = witness.NewFleet(s.reg, cfg)
 	return err
 }

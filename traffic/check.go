@@ -1,178 +1,214 @@
 package traffic
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/health/health"
-	"github.com/health/health/checkkit"
+	"github.com/health/health/internal/compare"
 	"github.com/health/health/witness"
 )
 
-// This file decides when a replica leaves, and when it comes back. It leaves if its requests
-// fail before, while and after those of its peers work. No fault that all share can look
-// like that, however it begins or ends.
+// This file drives the machine: it reads the clock, asks the peers, and gives the check its result.
 
 const (
-	shortestFault = 2 * time.Second
-	confirming    = 10 // outcomes after the peers' word
+	// referenceLife is how long the peers' usual times are good for raising a suspicion.
+	referenceLife = 20 * time.Second
 
-	firstRest   = 30 * time.Second
-	longestRest = 5 * time.Minute
-	doubtLimit  = 6 * time.Second  // for which a rest outlasts the peers' word
-	lastAsk     = 10 * time.Second // before a rest ends, so that the next trial has its share of requests
-
-	lookAgain = 250 * time.Millisecond // within an attempt, while a trial is open
-	askTime   = 500 * time.Millisecond // that must be left for it
+	// A replica that turns ready asks for its share of the clients within inviteTime. If it has
+	// returned because the others could not cope, it asks for them within urgentInviteTime.
+	inviteTime       = time.Minute
+	urgentInviteTime = 3 * time.Second
 )
 
-// A trial compares this replica with its peers, through one lens.
-type trial struct {
-	peers   *witness.Comparison // nil without a fleet
-	since   time.Time           // of the failure that is on trial
-	accused time.Time           // when the peers first said that it is ours; or zero
-}
-
-// A rest is a time out of service.
-type rest struct {
-	length    time.Duration // of the latest; zero once that is forgiven
-	until     time.Time
-	confirmed time.Time // by the peers
-	lens      lens
-	failure   error // ours
-	verdict   error // with the peers' word; nil while we serve
-}
-
-// Check fails while the replica rests. Any other failure of its requests is excused.
+// Check fails while the replica rests. Any other trouble of its requests is excused.
 func (c *Checker) Check(ctx context.Context) error {
 	reg, check := health.FromContext(ctx)
-	c.keepSampling(reg, check)
 	select {
-	case c.turn <- struct{}{}:
-		defer func() { <-c.turn }()
+	case c.checking <- struct{}{}:
+		defer func() { <-c.checking }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if c.rest.verdict != nil && c.restGoesOn(ctx, reg) {
-		return c.rest.err()
+	c.mu.Lock()
+	c.sampler.keepRunning(c, reg, check)
+	c.sampleIfStaleLocked()
+	c.mu.Unlock()
+	if c.peers == nil {
+		return c.result(nil)
 	}
-	for {
-		open, err := c.judge(ctx, check.Grace)
-		if !open || reg == nil || checkkit.TimeLeft(ctx) < lookAgain+askTime {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(lookAgain):
-		}
+
+	// With two entries in the reply, the first may hold the survey, and the second reports it too.
+	warning := c.peers.Attend(ctx)
+	if c.hangs != nil && !health.OutcomeOf(warning).Fails() {
+		warning = c.hangs.Attend(ctx)
 	}
+	if health.OutcomeOf(warning).Fails() {
+		return warning
+	}
+	if err := c.step(ctx, reg, check); err != nil {
+		return err
+	}
+	c.inviteIfNewlyReady(ctx, reg)
+	return c.result(warning)
 }
 
-// A view is the history through one lens, at one moment.
-type view struct {
-	since              time.Time
-	failing, confirmed window // since then, and since the accusation
-	trouble            error  // nil if requests clearly work
-	works, onlySlow    bool
-}
+// step asks the peers whatever is due, and moves the machine by their answers.
+func (c *Checker) step(ctx context.Context, reg *health.Registry, check health.Check) error {
+	c.endRestIfOver(reg)
+	if err := c.refreshReference(ctx); err != nil {
+		return err
+	}
 
-func (c *Checker) view(l lens) view {
+	c.mu.Lock()
+	reach, span := c.standing.nextQuestion(&c.history, time.Now())
+	if c.standing.state != resting && c.rollout.judgesLocked() {
+		reach = 0 // A version on trial does not rest, and come back: it passes, or is held.
+	}
+	c.mu.Unlock()
+	if reach == 0 {
+		return nil
+	}
+	round, err := c.peers.Ask(ctx, reach, encode(question{Span: span}))
+	if round == nil {
+		return err
+	}
+
+	lacking := c.lacking(reg)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.sampleLocked(time.Now())
-	h, since := &c.history, c.failing[l]
-	v := view{since: since, failing: h.since(since), confirmed: h.since(c.trials[l].accused), onlySlow: l == byHangsToo && h.onlySlow()}
-	if w, is := h.troubled(l); is {
-		v.trouble = l.describe(w)
-	} else {
-		v.works = l.has(w, enough)
+	wasResting := c.standing.state == resting
+	c.standing.hear(&c.history, round, check.Grace, lacking, time.Now())
+	if wasResting && c.standing.state != resting {
+		c.forgetLocked()
 	}
-	return v
+	return nil
 }
 
-// judge moves both trials on. open says that one may soon be decided.
-func (c *Checker) judge(ctx context.Context, grace time.Duration) (open bool, err error) {
-	var warning, trouble error
-	for l := range lenses {
-		t, v := &c.trials[l], c.view(l)
-		if trouble == nil && v.trouble != nil && !v.onlySlow {
-			trouble = health.Excused(health.WithReason(v.trouble, "requests fail"))
-		}
-		if l == byHangsToo && v.works && time.Since(c.rest.until) > longestRest {
-			c.rest.length = 0
-		}
-		if t.peers == nil {
-			continue
-		}
-		var failure error
-		if err == nil && !v.since.IsZero() && l.has(v.failing, enough) && time.Since(v.since) >= shortestFault {
-			failure = l.describe(v.failing)
-		}
-		word := t.peers.Judge(ctx, failure, v.since)
-		ours := errors.Is(word, witness.ErrCutOff)
-		if !ours || !t.since.Equal(v.since) {
-			t.since, t.accused = v.since, time.Time{}
-		}
-		switch {
-		case word != nil && !ours && !health.IsDegraded(word):
-			return false, word // the fleet is at fault
-		case failure == nil:
-			warning = word
-		case !ours:
-			open = !errors.Is(word, witness.ErrSharedOutage)
-			if !v.onlySlow {
-				err = word
-			}
-		case !t.accused.IsZero() && l.has(v.confirmed, confirming) && l.fails(v.confirmed, 2):
-			c.leave(l, failure, word, grace)
-			return false, c.rest.err()
-		default:
-			if t.accused.IsZero() || l.has(v.confirmed, confirming) {
-				t.accused = time.Now()
-			}
-			c.blame(time.Now().Add(firstRest))
-			open, err = true, health.Excused(health.WithReason(fmt.Errorf("about to leave: %w", word), "requests fail"))
-		}
+// refreshReference fetches one peer's times, if any of our own requests are slow enough to need them.
+func (c *Checker) refreshReference(ctx context.Context) error {
+	c.mu.Lock()
+	needed := c.needsReferenceLocked()
+	c.mu.Unlock()
+	if !needed {
+		return nil
 	}
-	return open, cmp.Or(err, trouble, warning)
-}
-
-func (c *Checker) blame(until time.Time) {
+	round, err := c.peers.Ask(ctx, witness.OnePeer, encode(question{Span: historyLimit}))
+	if round == nil {
+		return err
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.blamedUntil = until
+	c.sampler.nextReference = time.Now().Add(referenceLife / 4)
+	if theirs := pooled(peersOf(round)); theirs.Count() >= compare.Enough {
+		c.standing.inquiry.reference = theirs
+		c.sampler.nextReference = time.Now().Add(referenceLife)
+		c.standing.observe(&c.history)
+	}
+	return nil
 }
 
-func (c *Checker) leave(l lens, failure, verdict error, grace time.Duration) {
-	now, length := time.Now(), min(max(2*c.rest.length, firstRest), longestRest)
-	c.rest = rest{length: length, until: now.Add(grace).Add(length), confirmed: now, lens: l, failure: failure, verdict: verdict}
-	c.blame(c.rest.until)
+func (c *Checker) needsReferenceLocked() bool {
+	m := marksIn(c.history.latest(compare.Enough))
+	isIdle := len(c.history.since(c.history.sampled.Add(-referenceLife))) == 0
+	return c.standing.state == serving && !isIdle && !time.Now().Before(c.sampler.nextReference) &&
+		m.longish >= fewestTroubles && float64(m.longish) >= compare.Noticeable*float64(m.requests)
 }
 
-// restGoesOn ends the rest, unless it has both time and evidence left.
-func (c *Checker) restGoesOn(ctx context.Context, reg *health.Registry) bool {
-	r, t := &c.rest, &c.trials[c.rest.lens]
-	if time.Until(r.until) < lastAsk {
-		r.confirmed = time.Now()
-	} else if word := t.peers.Judge(ctx, r.failure, t.since); errors.Is(word, witness.ErrCutOff) {
-		r.confirmed, r.verdict = time.Now(), word
+func (c *Checker) endRestIfOver(reg *health.Registry) {
+	c.mu.Lock()
+	isResting, lacked := c.standing.state == resting, c.standing.rest.lacking
+	c.mu.Unlock()
+	if !isResting {
+		return
 	}
-	// What still reaches a replica that is out is not its usual traffic, and proves nothing.
-	cured := reg != nil && reg.IsReady() && c.view(byHangsToo).works
-	if time.Now().Before(r.until) && time.Since(r.confirmed) < doubtLimit && !cured {
-		return true
-	}
-	r.verdict, r.until = nil, time.Now()
+	// Requests that failed while a dependency was down are taken to have failed for that.
+	dependenciesAreBack := len(lacked) > 0 && len(c.lacking(reg)) == 0
+	stillGetsRequests := reg != nil && reg.IsReady() // The check is only observed, or within its grace.
+
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.history.windows, c.failing, c.blamedUntil = nil, [lenses]time.Time{}, time.Time{}
-	return false
+	s, h := &c.standing, &c.history
+	share, requests := s.inquiry.troubledShare(h, h.latest(2*compare.Enough))
+	worksAgain := stillGetsRequests && c.cfg.Name == "" && requests >= 2*compare.Enough && share < compare.Noticeable/2
+	if now := time.Now(); s.restIsOver(now, dependenciesAreBack || worksAgain) {
+		s.endRest(now)
+		c.forgetLocked()
+	}
 }
 
-func (r *rest) err() error {
-	return health.WithReason(fmt.Errorf("%w; it tries again after %v", r.verdict, r.length), "requests fail only here")
+// forgetLocked gives a replica that returns a clean record.
+func (c *Checker) forgetLocked() {
+	c.history.windows = nil
+	c.sampler.condition = condition{}
+}
+
+// lacking names the other checks that are enforced, and do not work.
+func (c *Checker) lacking(reg *health.Registry) (names []string) {
+	if reg == nil {
+		return nil
+	}
+	c.mu.Lock()
+	own := slices.Clone(c.sampler.checks)
+	c.mu.Unlock()
+	for _, res := range reg.Report(health.Readiness).Checks {
+		isOwn := slices.ContainsFunc(own, func(o ownCheck) bool { return o.name == res.Name })
+		if !isOwn && res.Mode == health.Enforce && !res.GroupOnly && !res.Up() {
+			names = append(names, res.Name)
+		}
+	}
+	return names
+}
+
+// inviteIfNewlyReady asks the peers for a share of their clients, once each time that the replica turns ready.
+func (c *Checker) inviteIfNewlyReady(ctx context.Context, reg *health.Registry) {
+	if reg == nil || c.cfg.Name != "" { // Other work than requests has no clients.
+		return
+	}
+	c.mu.Lock()
+	due := c.sampler.owesInvitation(reg)
+	within := inviteTime
+	if time.Since(c.standing.reprieve.began) < watchfulTime {
+		within = urgentInviteTime
+	}
+	c.mu.Unlock()
+	if due && c.fleet.Invite(ctx, within) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.sampler.hasInvited = true
+	}
+}
+
+// result returns what the check shows. warning is that of the witness, or nil.
+func (c *Checker) result(warning error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	s, own := &c.standing, c.sampler.condition
+	switch {
+	case s.state == resting:
+		return s.restErr()
+	case s.state == accused:
+		reason := reasonFailing
+		if s.inquiry.found.Kind == compare.ByTime {
+			reason = reasonSlow
+		}
+		return health.Excused(health.WithReason(fmt.Errorf("about to leave: %s", s.inquiry.why), reason))
+	case s.verdict == nil && own.reason == "":
+		return warning
+	case s.verdict == nil:
+		return own.err()
+	case own.reason == "" && health.ReasonOf(s.verdict) != reasonWarming && !errors.Is(s.verdict, witness.ErrStillNeeded):
+		return warning // A suspicion that has come to nothing is not worth a word.
+	case own.reason == "":
+		return health.Excused(s.verdict)
+	}
+	err := fmt.Errorf("%w: %s", s.verdict, own.text)
+	isOnlySlow := own.reason == reasonSlow && health.ReasonOf(s.verdict) != reasonWarming
+	if isOnlySlow && !errors.Is(s.verdict, witness.ErrStillNeeded) {
+		err = health.WithReason(err, reasonSlow)
+	}
+	return health.Excused(err)
 }

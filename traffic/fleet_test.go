@@ -117,11 +117,16 @@ func (f *fleet) serve(r *replica) {
 		r.servedWhileBroken += step
 	}
 	for r.owed += r.rate * step.Seconds(); r.owed >= 1; r.owed-- {
+		fails := f.rng.Float64() < r.failing
 		switch {
-		case f.rng.Float64() < r.failing:
-			r.checker.Record(errBroken)
 		case r.handler != nil:
-			go r.checker.Wrap(r.handler).ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(f.t.Context(), http.MethodGet, "/", nil))
+			handler := r.handler
+			if fails {
+				handler = status(http.StatusInternalServerError)
+			}
+			go r.checker.Wrap(handler).ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(f.t.Context(), http.MethodGet, "/", nil))
+		case fails:
+			r.checker.Record(errBroken)
 		default:
 			r.checker.Record(nil)
 		}

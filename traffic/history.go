@@ -1,158 +1,238 @@
 package traffic
 
 import (
-	"errors"
-	"fmt"
+	"cmp"
+	"maps"
 	"slices"
+	"strconv"
 	"time"
 
-	"github.com/health/health/witness"
+	"github.com/health/health/internal/compare"
 )
 
-// This file says what the outcomes show. It reads no clock.
+// This file keeps the recent outcomes, and makes summaries of them. It reads no clock.
 
 const (
-	enough = 20 // outcomes to tell anything by
+	// The history reaches back for historySpan, and further until it has historyRequests, but never
+	// further than historyLimit.
+	historySpan     = time.Minute
+	historyRequests = 200
+	historyLimit    = 15 * time.Minute
 
-	// The history reaches back this far, and further until it has this many outcomes,
-	historySpan     = 30 * time.Second
-	historyOutcomes = 100
-	historyLimit    = 15 * time.Minute // but no further than this
+	// recentSpan is how far a replica looks back to say how it is doing.
+	recentSpan = 30 * time.Second
+
+	// A window joins the replica's usual times once it is usualAfter old. Those are renewed
+	// every usualLife, but stand still for up to usualHold while the replica is slower than usual.
+	usualAfter = 10 * time.Second
+	usualLife  = 5 * time.Minute
+	usualHold  = 30 * time.Minute
+
+	// mightBeSlow is the least time that any comparison takes for slow.
+	mightBeSlow = 100 * time.Millisecond
 )
 
-// A lens says which outcomes are failures. There are two, so that long polls, which hang on
-// every replica, do not hide the errors of one.
-type lens int
-
-const (
-	byErrors lens = iota
-	byHangsToo
-
-	lenses
-)
-
-// A window is the outcomes of a stretch of time.
+// A window is the outcomes of about a second.
 type window struct {
 	from, to time.Time
-	counts
+	tallies  []tally
+	marks
 }
 
-func (l lens) count(w window) (bad, all int64) {
-	bad = w.counts[failed] + w.counts[panicked]
-	if l == byErrors {
-		return bad, bad + w.counts[worked] + w.counts[late]
+// marks are a few counts that tell cheaply whether a stretch of time is worth a closer look.
+type marks struct {
+	requests int64 // This includes the refused ones.
+	refused  int64
+	lost     int64 // These have failed, or were given up.
+	longish  int64 // These have taken mightBeSlow or more, or are still waiting.
+}
+
+func (m *marks) add(other marks) {
+	m.requests += other.requests
+	m.refused += other.refused
+	m.lost += other.lost
+	m.longish += other.longish
+}
+
+func marksOf(tallies []tally) (m marks) {
+	longish := uint8(compare.Bucket(mightBeSlow))
+	for i := range tallies {
+		t := &tallies[i]
+		n := t.count()
+		m.requests += n
+		switch {
+		case t.class == refused:
+			m.refused += n
+		case t.class == failed || t.class == gaveUp:
+			m.lost += n
+		case t.class == stillWaiting || t.bucket >= longish:
+			m.longish += n
+		}
 	}
-	bad += w.counts[hung]
-	return bad, bad + w.counts[worked]
+	return m
 }
 
-// fails reports whether at least one in oneIn outcomes is a failure.
-func (l lens) fails(w window, oneIn int64) bool {
-	bad, all := l.count(w)
-	return bad > 0 && bad*oneIn >= all
-}
-
-func (l lens) has(w window, outcomes int64) bool {
-	_, all := l.count(w)
-	return all >= outcomes
-}
-
-func (l lens) describe(w window) error {
-	bad, all := l.count(w)
-	text := fmt.Sprintf("%d of this replica's %d requests in %v failed", bad, all, w.to.Sub(w.from).Round(time.Second))
-	if n := w.counts[panicked]; n > 0 {
-		text += fmt.Sprintf(", %d by a panic", n)
-	}
-	if n := w.counts[hung]; n > 0 && l == byHangsToo {
-		text += fmt.Sprintf(", %d by hanging", n)
-	}
-	return errors.New(text)
-}
-
-// A history is the recent outcomes, in short windows, oldest first. None is empty.
+// A history holds the windows that have any outcomes, oldest first.
 type history struct {
-	windows []window
-	sampled time.Time
+	hangAfter time.Duration
+	windows   []window
+	sampled   time.Time
+
+	firstServed time.Time // It is zero until the first outcome.
+	served      int64
+	trend       trend
+
+	// usual is this replica's own past. It is made of two halves, so that the older can be dropped.
+	usual, usualNewer compare.Summary
+	usualUntil        time.Time // The windows up to then are in it, or have been left out.
+	usualRenewed      time.Time
 }
 
-func (h *history) add(fresh counts, now time.Time) {
-	if fresh != (counts{}) {
-		h.windows = append(h.windows, window{h.sampled, now, fresh})
+func (h *history) add(tallies []tally, now time.Time) {
+	if len(tallies) > 0 {
+		w := window{from: h.sampled, to: now, tallies: tallies, marks: marksOf(tallies)}
+		h.windows = append(h.windows, w)
+		h.served += w.requests
+		h.firstServed = cmp.Or(h.firstServed, w.from)
 	}
 	h.sampled = now
-	var kept window
-	for i, w := range slices.Backward(h.windows) {
-		age := now.Sub(w.to)
-		if age > historyLimit || age > historySpan && byHangsToo.has(kept, historyOutcomes) {
+
+	var kept int64
+	for i := len(h.windows) - 1; i >= 0; i-- {
+		age := now.Sub(h.windows[i].to)
+		if age > historyLimit || age > historySpan && kept >= historyRequests {
 			h.windows = slices.Delete(h.windows, 0, i+1)
 			return
 		}
-		kept.counts = kept.plus(w.counts)
+		kept += h.windows[i].requests
 	}
 }
 
-// back sums the windows from the newest on, as long as more allows it.
-func (h *history) back(more func(sum, next window) bool) window {
-	sum := window{from: h.sampled, to: h.sampled}
-	for _, w := range slices.Backward(h.windows) {
-		if !more(sum, w) {
-			break
-		}
-		sum.from, sum.counts = w.from, sum.plus(w.counts)
+// learnUsual adds the windows that are old enough to the replica's own past. While the replica
+// is slower than usual they are left out, or an overload would soon look normal.
+func (h *history) learnUsual(slowerThanUsual bool) {
+	until := h.sampled.Add(-usualAfter)
+	if until.Sub(h.usualUntil) < usualAfter/2 {
+		return
+	}
+	fresh := slices.DeleteFunc(slices.Clone(h.since(h.usualUntil.Add(-time.Second))), func(w window) bool {
+		return !w.to.After(h.usualUntil) || w.to.After(until)
+	})
+	h.usualUntil = until
+	if len(fresh) == 0 || slowerThanUsual && until.Sub(h.usualRenewed) < usualHold {
+		return
+	}
+	finished := h.summarize(fresh, func(t *tally) bool { return t.running == nil })
+	if until.Sub(h.usualRenewed) >= usualLife {
+		h.usual, h.usualNewer, h.usualRenewed = h.usualNewer, compare.Summary{}, until
+	}
+	h.usual = compare.Merge(h.usual, finished)
+	h.usualNewer = compare.Merge(h.usualNewer, finished)
+}
+
+// since returns the windows that began no earlier than t.
+func (h *history) since(t time.Time) []window {
+	first, _ := slices.BinarySearchFunc(h.windows, t, func(w window, t time.Time) int { return w.from.Compare(t) })
+	return h.windows[first:]
+}
+
+// latest returns the newest windows that hold that many requests, or all if they hold fewer.
+func (h *history) latest(requests int64) []window {
+	first := len(h.windows)
+	for ; first > 0 && requests > 0; first-- {
+		requests -= h.windows[first-1].requests
+	}
+	return h.windows[first:]
+}
+
+// recent returns the windows of the last half minute, or more if those hold few requests.
+func (h *history) recent() []window {
+	byTime, byCount := h.since(h.sampled.Add(-recentSpan)), h.latest(historyRequests/2)
+	if len(byCount) > len(byTime) {
+		return byCount
+	}
+	return byTime
+}
+
+func marksIn(windows []window) (sum marks) {
+	for i := range windows {
+		sum.add(windows[i].marks)
 	}
 	return sum
 }
 
-func (h *history) since(t time.Time) window {
-	return h.back(func(_, next window) bool { return !next.from.Before(t) })
+func (h *history) summary(windows []window) compare.Summary { return h.summarize(windows, nil) }
+
+// summarize adds up the tallies that keep, which may be nil, allows.
+func (h *history) summarize(windows []window, keep func(*tally) bool) compare.Summary {
+	type codeKey struct {
+		route *compare.Route
+		outcome
+	}
+	var b compare.Builder
+	var codes map[codeKey]int64
+	for _, w := range windows {
+		for i := range w.tallies {
+			t := &w.tallies[i]
+			n := t.count()
+			if n == 0 || keep != nil && !keep(t) {
+				continue
+			}
+			route := b.Route(t.route.split())
+			switch t.class {
+			case worked:
+				route.AddTimes(int(t.bucket), n)
+			case workedUntimed:
+				route.Untimed += n
+			case gaveUp:
+				route.GaveUp += n
+			case stillWaiting:
+				route.AddTimes(compare.Bucket(h.hangAfter+h.sampled.Sub(w.to)), n)
+				route.Waiting += n
+			case failed, refused:
+				if codes == nil {
+					codes = map[codeKey]int64{}
+				}
+				codes[codeKey{route, outcome{class: t.class, code: t.code, status: t.status}}] += n
+			}
+		}
+	}
+
+	// Adding the commonest code first makes it the one that the route keeps.
+	for _, key := range slices.SortedFunc(maps.Keys(codes), func(a, b codeKey) int { return cmp.Compare(codes[b], codes[a]) }) {
+		code := key.code[:min(len(key.code), compare.MaxName)]
+		if key.status != 0 {
+			code = "status " + strconv.Itoa(int(key.status))
+		}
+		if key.class == failed {
+			key.route.Add(compare.Route{Failed: codes[key], FailedWith: code})
+		} else {
+			key.route.Add(compare.Route{Refused: codes[key], RefusedWith: code})
+		}
+	}
+	return b.Summary()
 }
 
-func (h *history) all() window { return h.since(time.Time{}) }
-
-func (h *history) latest(l lens) window {
-	return h.back(func(sum, _ window) bool { return !l.has(sum, enough) })
+// clientsIn returns the known clients, with the one first that has the most requests in any trouble.
+func clientsIn(windows []window) []clientID {
+	troubled := map[clientID]int64{}
+	for _, w := range windows {
+		for i := range w.tallies {
+			if client := w.tallies[i].client; client != 0 {
+				m := marksOf(w.tallies[i : i+1])
+				troubled[client] += m.lost + m.longish + m.refused
+			}
+		}
+	}
+	return slices.SortedFunc(maps.Keys(troubled), func(a, b clientID) int {
+		return cmp.Or(cmp.Compare(troubled[b], troubled[a]), cmp.Compare(a, b))
+	})
 }
 
-// troubled returns the window in which requests do not clearly work, if there is one. Its
-// threshold is far below the one for leaving, so no rate that all share can pass both.
-func (h *history) troubled(l lens) (w window, is bool) {
-	const fewest = 3 // failures
-	if w = h.latest(l); l.has(w, enough) && l.fails(w, 4) {
-		return w, true
+// age returns for how long the replica has been serving.
+func (h *history) age() time.Duration {
+	if h.firstServed.IsZero() {
+		return 0
 	}
-	w = h.all()
-	bad, _ := l.count(w)
-	return w, bad >= fewest && l.fails(w, 10)
-}
-
-func (h *history) evidence(l lens) witness.Evidence {
-	if w, is := h.troubled(l); is {
-		return witness.Evidence{Since: w.from, Fails: true}
-	}
-	if w := h.latest(l); l.has(w, enough) {
-		return witness.Evidence{Since: w.from}
-	}
-	return witness.Evidence{}
-}
-
-// failingSince returns since when most requests have been failing, or zero. known is its last
-// result. It is the end of a window, since only then is the fault sure to have begun.
-func (h *history) failingSince(l lens, known time.Time) time.Time {
-	if latest := h.latest(l); !l.fails(latest, 4) && l.has(h.since(known), enough) {
-		known = time.Time{}
-	}
-	if w := h.since(known); !known.IsZero() && len(h.windows) > 0 && (l.fails(w, 2) || !l.has(w, enough)) {
-		return known
-	}
-	if n := len(h.windows); n > 0 && l.fails(h.windows[n-1], 2) {
-		return h.windows[n-1].to
-	}
-	return time.Time{}
-}
-
-// onlySlow reports whether the requests that hang are answered in the end, as long polls are.
-func (h *history) onlySlow() bool {
-	_, erring := h.troubled(byErrors)
-	w := h.all()
-	return !erring && w.counts[late]*4 >= w.counts[hung]
+	return h.sampled.Sub(h.firstServed)
 }

@@ -1,47 +1,57 @@
 package traffic
 
 import (
+	"cmp"
 	"context"
-	"math"
-	"sync"
+	"errors"
 	"sync/atomic"
 	"time"
+
+	"github.com/health/health"
+	"github.com/health/health/internal/compare"
 )
 
-// A cohort is the requests that began to wait, or to answer, between two samples. A number
-// is all that is kept of them, so no flood of hanging requests costs memory here.
-type cohort struct {
-	waiting, answering census
-	closed             time.Time
-}
+// This file follows one request from its arrival to its end. Its time is the wait for the start of
+// the answer. The time in which the client is sending is not ours, and nor is the length of a stream.
 
-// A census is far below zero once its requests have been counted.
-type census struct{ atomic.Int64 }
+// These are the codes of the failures that have none of their own.
+const (
+	codeError = "an error"
+	codePanic = "a panic"
+)
 
-func (c *census) count() int64          { return max(c.Swap(math.MinInt64/2), 0) }
-func (c *census) leave() (counted bool) { return c.Add(-1) < 0 }
+// shortestWait is how long a client must have waited for its leaving to say anything about us.
+const shortestWait = 75 * time.Millisecond
 
 // A Request is one that is being served, for a protocol that [Checker.Wrap] does not know.
-// Its methods are safe for concurrent use.
+// Its methods are safe for concurrent use. Only the first call of End, Fail or Refuse counts.
 type Request struct {
-	checker *Checker
-	ctx     requestContext
+	meter  *meter
+	stripe *stripe
+	ctx    requestContext
+	route  routeSource
+	addr   string // This is the client's.
 
-	mu    sync.Mutex
-	stage stage
-	in    *census   // while it waits or answers
-	began time.Time // to wait
+	// The stripe's lock protects the rest.
+	stage      stage
+	linked     bool // It is in the stripe's list.
+	prev, next *Request
+	began      time.Duration
+	since      time.Duration // This is when the stage began.
+	waited     time.Duration // This is its time in the stage waiting, before that.
+
+	// interim is the count that it is part of while it runs for long. It is nil otherwise.
+	interim *atomic.Int64
 }
 
+// A stage is how far a request has come.
 type stage uint8
 
 const (
-	receiving stage = iota // the client is sending, so the time is not ours
-	waiting
-	answering
-	overdue // counted as hung
-	answeringLate
-	over // counted, or never to be
+	waiting   stage = iota // The client waits for us.
+	receiving              // We wait for the client.
+	answering              // The answer has begun.
+	over                   // It has been counted, or never will be.
 )
 
 type requestContext struct {
@@ -51,100 +61,199 @@ type requestContext struct {
 
 type requestKey struct{}
 
-func (c *requestContext) Value(key any) any { // the signature is Context's
+func (c *requestContext) Value(key any) any { // The signature is Context's.
 	if key == (requestKey{}) {
 		return c.request
 	}
 	return c.Context.Value(key)
 }
 
-// Begin starts a request whose client has left when ctx ends. Serve it with the context
-// that is returned, and then call End. It hangs if it is not answered within HangAfter, or
-// if its client gives up after more than a moment.
-func (c *Checker) Begin(ctx context.Context) (context.Context, *Request) {
-	r := new(Request)
-	r.begin(ctx, c)
+// Begin starts a request on a route, from the client at addr, which may be empty. The client has
+// left when ctx ends. Serve the request with the context that is returned, and then call End, Fail
+// or Refuse. If Wrap is counting it already, this takes its place.
+func (c *Checker) Begin(ctx context.Context, route, addr string) (context.Context, *Request) {
+	if outer, ok := ctx.Value(requestKey{}).(*Request); ok && outer.meter == c.meter {
+		outer.drop()
+	}
+	r := &Request{route: routeSource{given: cmp.Or(route, recordedRoute)}, addr: addr}
+	r.begin(ctx, c.meter)
 	return &r.ctx, r
 }
 
-func (r *Request) begin(ctx context.Context, c *Checker) {
-	r.checker, r.ctx = c, requestContext{ctx, r}
-	r.wait()
+func (r *Request) begin(ctx context.Context, m *meter) {
+	r.meter, r.stripe = m, m.anyStripe()
+	r.ctx = requestContext{ctx, r}
+	r.began = m.now()
+	r.since = r.began
+
+	s := r.stripe
+	s.mu.Lock()
+	r.linkLocked()
+	s.mu.Unlock()
 }
 
-func (r *Request) wait() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.stage == receiving {
-		r.stage, r.began, r.in = waiting, time.Now(), &r.checker.arriving.Load().waiting
-		r.in.Add(1)
+func (r *Request) linkLocked() {
+	s := r.stripe
+	r.linked, r.next = true, s.running
+	if s.running != nil {
+		s.running.prev = r
 	}
+	s.running = r
 }
 
-func (r *Request) receive() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+// unlinkLocked takes the request out of the stripe's list, and out of any interim count.
+func (r *Request) unlinkLocked() {
+	if r.interim != nil {
+		r.interim.Add(-1)
+		r.interim = nil
+	}
+	if !r.linked {
+		return
+	}
+	if r.prev != nil {
+		r.prev.next = r.next
+	} else {
+		r.stripe.running = r.next
+	}
+	if r.next != nil {
+		r.next.prev = r.prev
+	}
+	r.linked, r.prev, r.next = false, nil, nil
+}
+
+func (r *Request) waitedLocked(now time.Duration) time.Duration {
 	if r.stage == waiting {
-		r.stage = receiving
-		if r.in.leave() {
-			r.stage = overdue
-		}
+		return r.waited + now - r.since
+	}
+	return r.waited
+}
+
+// interimOutcomeLocked returns what a request counts as until it ends, if it has run for long.
+func (r *Request) interimOutcomeLocked(now, long time.Duration) (o outcome, isLong bool) {
+	o.client = clientOf(r.addr)
+	if r.stage == answering {
+		o.class, o.bucket = worked, uint8(compare.Bucket(r.waited))
+		return o, now-r.began >= long
+	}
+	o.class = stillWaiting
+	return o, r.stage == waiting && r.waitedLocked(now) >= long
+}
+
+// enter moves the request to another stage, unless its answer has begun.
+func (r *Request) enter(next stage) {
+	now := r.meter.now()
+	clientHasLeft := next == answering && r.ctx.Err() != nil
+	r.stripe.mu.Lock()
+	defer r.stripe.mu.Unlock()
+	if r.stage >= answering || clientHasLeft {
+		return
+	}
+	r.waited = r.waitedLocked(now)
+	r.stage, r.since = next, now
+	if !r.linked { // It was counted as waiting, and no longer is.
+		r.unlinkLocked()
+		r.linkLocked()
 	}
 }
 
-// Answering says that the answer has begun, so that it is no hang however long it lasts.
-func (r *Request) Answering() {
-	abandoned := r.ctx.Err() != nil
-	deadline, _ := r.ctx.Deadline()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.stage == waiting && r.in.leave() {
-		r.stage = overdue
-	}
-	switch {
-	case r.stage == answering || r.stage >= answeringLate:
-	case abandoned:
-		if r.stage == waiting && gaveUp(r.began, deadline) {
-			r.checker.counters.add(hung)
-		}
-		r.stage = over
-	case r.stage == overdue:
-		r.stage = answeringLate
-	default:
-		r.stage, r.in = answering, &r.checker.arriving.Load().answering
-		r.in.Add(1)
-	}
-}
+// Answering says that the answer has begun, so that it is not slow however long it lasts.
+func (r *Request) Answering() { r.enter(answering) }
 
-// gaveUp reports whether a client that has left had waited for an answer. One whose deadline
-// has come did, unless that left no time to speak of.
-func gaveUp(began, deadline time.Time) bool {
-	waited := time.Since(began)
-	return waited >= 250*time.Millisecond || waited >= 50*time.Millisecond && !deadline.IsZero() && time.Until(deadline) < waited/10
-}
-
-// End counts the outcome, as [Checker.Record] does; but not a failure after the client has left.
+// End counts the request as a success if err is nil, and otherwise as this replica's failure. If the
+// client has left, that counts instead. Otherwise a cancelled context is not counted.
 func (r *Request) End(err error) {
-	r.Answering()
-	switch was, counted := r.finish(); {
-	case was == answeringLate && err == nil:
-		r.checker.counters.add(late)
-	case was == answering && (err == nil && !counted || err != nil && r.ctx.Err() == nil):
-		r.checker.Record(err)
+	o := outcome{class: worked}
+	switch {
+	case errors.Is(err, context.Canceled):
+		o = outcome{class: uncounted}
+	case errors.Is(err, health.ErrPanic):
+		o = outcome{class: failed, code: codePanic}
+	case err != nil:
+		o = outcome{class: failed, code: codeError}
+	}
+	r.finish(o, "", r.meter.now(), r.ctx.Err() != nil)
+}
+
+// Fail counts the request as this replica's failure. code is one of a few fixed words, such as "Internal".
+func (r *Request) Fail(code string) {
+	r.finish(outcome{class: failed, code: code}, "", r.meter.now(), false)
+}
+
+// Refuse counts the request as one that was turned down for the client's fault, with a code
+// such as "NotFound". That counts only against a new version.
+func (r *Request) Refuse(code string) {
+	r.finish(outcome{class: refused, code: code}, "", r.meter.now(), false)
+}
+
+// finish counts the request as its client saw it. pattern is that of the ServeMux, or is empty.
+func (r *Request) finish(o outcome, pattern string, now time.Duration, clientHasLeft bool) {
+	var room [compare.MaxName + 1]byte
+	route := r.route.appendTo(room[:0], pattern)
+	client := clientOf(r.addr)
+
+	s := r.stripe
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	was, waited := r.stage, r.waitedLocked(now)
+	r.stage = over
+	r.unlinkLocked()
+	if clientHasLeft {
+		o = o.afterClientLeft(was, waited)
+	}
+	if was == over || o.class == uncounted {
+		return
+	}
+	if o.class == worked {
+		o.bucket = uint8(compare.Bucket(waited))
+	}
+	if !r.meter.isWarm.Load() {
+		s.noteTimeLocked(o.class, waited)
+	}
+	o.client = client
+	s.countLocked(route, o)
+}
+
+// afterClientLeft returns what counts if the client has left, at that stage and after that wait.
+func (o outcome) afterClientLeft(at stage, waited time.Duration) outcome {
+	switch {
+	case o.code == codeWriteTimeout:
+		return o
+	case at == answering && o.status != 0:
+		return o // The client has seen the status.
+	case at == answering:
+		return outcome{class: worked} // The client has ended a stream.
+	case at == receiving || waited < shortestWait:
+		return outcome{class: uncounted}
+	default:
+		return outcome{class: gaveUp}
 	}
 }
 
-func (r *Request) finish() (was stage, counted bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	was, r.stage = r.stage, over
-	return was, (was == waiting || was == answering) && r.in.leave()
+// drop leaves the request uncounted.
+func (r *Request) drop() {
+	r.stripe.mu.Lock()
+	defer r.stripe.mu.Unlock()
+	r.stage = over
+	r.unlinkLocked()
+}
+
+// isWaiting reports whether the request still has no answer.
+func (r *Request) isWaiting() bool {
+	r.stripe.mu.Lock()
+	defer r.stripe.mu.Unlock()
+	return r.stage == waiting
 }
 
 // Ignore says that the request of ctx shows nothing about this replica: its failure is an
-// upstream's, or it is meant to wait. With any other context it does nothing.
+// upstream's, or it is meant to wait. It may be called at any time before the request ends.
+// With any other context it does nothing.
 func Ignore(ctx context.Context) {
-	for r, ok := ctx.Value(requestKey{}).(*Request); ok; r, ok = r.ctx.Context.Value(requestKey{}).(*Request) {
-		r.finish()
+	for {
+		r, ok := ctx.Value(requestKey{}).(*Request)
+		if !ok {
+			return
+		}
+		r.drop()
+		ctx = r.ctx.Context
 	}
 }

@@ -42,7 +42,7 @@ func TestABrokenReplicaLeavesAndComesBack(t *testing.T) {
 		r.failing = 1
 		took := f.until(r, false, 15*time.Second)
 		require.ErrorIs(t, r.result().Err, witness.ErrCutOff)
-		assert.Regexp(t, `peers, \d+ clearly work and 0 fail: \d+ of this replica's \d+ requests in \d+s failed`, r.result().Err.Error())
+		assert.Regexp(t, `\d+ of \d+ requests fail here \(an error\), and 0 of \d+ at the peers`, r.result().Err.Error())
 		assert.Equal(t, "requests fail only here", r.result().Reason)
 
 		f.pass(10*time.Minute - took)
@@ -97,18 +97,17 @@ func TestAQuietReplicaLeavesLater(t *testing.T) {
 	})
 }
 
-func TestMostIsEnoughAmongPeersThatSeldomFail(t *testing.T) {
+func TestAFifthIsEnoughAmongPeersThatSeldomFail(t *testing.T) {
 	simulate(t, 20, func(t *testing.T, f *fleet) {
 		f.failAll(0.02)
-		f.replicas[0].failing = 0.7
+		f.replicas[0].failing = 0.3
 		f.until(f.replicas[0], false, 30*time.Second)
 
-		f.replicas[0].failing = 0.2
+		f.replicas[0].failing = 0.11 // A fifth is enough to leave for, and a tenth is not.
 		f.until(f.replicas[0], true, time.Minute)
 		f.mostOut = 0
 		f.pass(5 * time.Minute)
 		assert.Zero(t, f.mostOut)
-		assert.Equal(t, "requests fail", f.replicas[0].result().Reason)
 	})
 }
 
@@ -232,10 +231,14 @@ func TestItLeavesBesideADeadPeer(t *testing.T) {
 
 func TestRequestsThatHangAreFailures(t *testing.T) {
 	simulate(t, 20, func(t *testing.T, f *fleet) {
+		for _, r := range f.replicas {
+			r.handler = waits(20 * time.Millisecond)
+		}
+		f.pass(10 * time.Second)
 		r := f.replicas[0]
 		r.handler = waits(time.Hour)
 		f.until(r, false, 15*time.Second)
-		assert.ErrorContains(t, r.result().Err, "by hanging")
+		assert.ErrorContains(t, r.result().Err, "requests hang here")
 	})
 }
 

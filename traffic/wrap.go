@@ -1,43 +1,58 @@
 package traffic
 
 import (
-	"bufio"
-	"errors"
 	"io"
-	"net"
 	"net/http"
-	"strings"
+	"sync/atomic"
+	"time"
 
-	"github.com/health/health"
+	"github.com/health/health/internal/h2cwrap"
 	"github.com/health/health/internal/probemark"
 )
 
-var errStatus = errors.New("the status is a failure's")
+// This file counts an HTTP request as its client saw it.
 
-// Wrap counts next's requests. A 5xx, a panic and a hang are failures. A 4xx, a probe and a
-// client that leaves at once are not counted; nor is gRPC, whose status is not HTTP's: see
-// package grpchealth. The handler can do all that it could without Wrap.
+// codeWriteTimeout is the code of an answer that came too late for the server to send it.
+const codeWriteTimeout = "the server's WriteTimeout"
+
+// Wrap counts next's requests. A 5xx and a panic are failures, and so is an answer after the server's
+// WriteTimeout. For gRPC, gRPC-Web and Connect it goes by the call's own code. Probes are not counted,
+// nor are clients that leave at once. The handler can do all that it could without Wrap.
 func (c *Checker) Wrap(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if probemark.Is(req, nil) || req.Method == "PRI" || req.ProtoMajor == 2 && strings.HasPrefix(req.Header.Get("Content-Type"), "application/grpc") {
-			next.ServeHTTP(w, req)
-			return
-		}
-		x := &exchange{ResponseWriter: w, next: next}
-		x.request.begin(req.Context(), c)
-		outcome := health.ErrPanic
-		defer func() { x.request.End(outcome) }() // without recover, so that a panic keeps its stack
-		x.ear.Serve(&x.request.ctx, inside{x}, x.writer(), req, inside{x})
-		x.request.Answering()
-		switch x.setStatus(http.StatusOK); {
-		case c.cfg.Fails(x.status):
-			outcome = errStatus
-		case x.status >= http.StatusBadRequest:
-			x.request.finish()
-		default:
-			outcome = nil
-		}
+	return h2cwrap.Apply(next, func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) { c.serve(next, w, req) })
 	})
+}
+
+func (c *Checker) serve(next http.Handler, w http.ResponseWriter, req *http.Request) {
+	if probemark.Is(req, c.cfg.IsProbe) || req.Method == "PRI" {
+		next.ServeHTTP(w, req)
+		return
+	}
+	x := &exchange{ResponseWriter: w, next: next, isHTTP1: req.ProtoMajor < 2}
+	x.request.route = routeSource{method: req.Method, path: req.URL.Path}
+	x.request.addr = req.RemoteAddr
+	if c.cfg.Route != nil {
+		x.request.route.given = c.cfg.Route(req)
+	}
+	if isRPC(req) {
+		x.rpc = new(rpcBody)
+	}
+	x.request.begin(req.Context(), c.meter)
+
+	// This does not recover, so that a panic keeps its stack.
+	returned := false
+	defer func() {
+		now := c.meter.now()
+		o := outcome{class: failed, code: codePanic}
+		if returned {
+			o = x.outcome(c.cfg.Fails, req, now)
+		}
+		x.request.finish(o, req.Pattern, now, x.request.ctx.Err() != nil)
+	}()
+	x.ear.Serve(&x.request.ctx, inside{x}, x.writer(), req, inside{x})
+	x.setStatus(http.StatusOK)
+	returned = true
 }
 
 // An exchange is all that Wrap allocates for a request. It is the handler's ResponseWriter.
@@ -47,157 +62,73 @@ type exchange struct {
 	ear     probemark.Ear
 	next    http.Handler
 	body    body
+	rpc     *rpcBody // It is nil for a plain request.
+	isHTTP1 bool
+
 	status  int
 	written int
+
+	// writeDeadline is the one that the handler has set, if it has. It may be the zero time.
+	writeDeadline *time.Time
+}
+
+// outcome returns how a request whose handler has returned has ended.
+func (x *exchange) outcome(fails func(int) bool, req *http.Request, now time.Duration) outcome {
+	switch {
+	case fails(x.status):
+		return outcome{class: failed, status: uint16(x.status)}
+	case x.status != http.StatusSwitchingProtocols && x.missedWriteDeadline(req, now-x.request.began):
+		return outcome{class: failed, code: codeWriteTimeout}
+	case x.status >= http.StatusBadRequest:
+		return outcome{class: refused, status: uint16(x.status)}
+	case x.rpc != nil:
+		return x.rpc.outcome(x.Header())
+	default:
+		return outcome{class: worked}
+	}
+}
+
+// missedWriteDeadline reports whether the server can no longer send the end of the answer.
+func (x *exchange) missedWriteDeadline(req *http.Request, took time.Duration) bool {
+	if x.writeDeadline != nil {
+		return !x.writeDeadline.IsZero() && time.Now().After(*x.writeDeadline)
+	}
+	if took < time.Millisecond { // This spares quick requests the look at the server.
+		return false
+	}
+	server, _ := req.Context().Value(http.ServerContextKey).(*http.Server)
+	return server != nil && server.WriteTimeout > 0 && took > server.WriteTimeout
 }
 
 // inside has the methods that the handler is not to see.
 type inside struct{ *exchange }
 
-func (x inside) Probed() { x.request.finish() }
+func (x inside) Probed() { x.request.drop() }
 
 func (x inside) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	if req.Body != nil && req.Body != http.NoBody {
-		x.body, req.Body = body{req.Body, &x.request}, &x.body
+		x.body.ReadCloser, x.body.request = req.Body, &x.request
+		req.Body = &x.body
 	}
 	x.next.ServeHTTP(w, req)
 }
 
-// A body stops the clock while the client sends, so that a slow upload is no hang.
+// A body stops the clock while the client sends, so that a slow upload is not slow here.
 type body struct {
 	io.ReadCloser
 	request *Request
+
+	// cutShort says that the last read was for less than its buffer holds, and got all that it asked
+	// for. That is how http.MaxBytesReader finds a body that is too large.
+	cutShort atomic.Bool
 }
 
 func (b *body) Read(p []byte) (int, error) {
-	b.request.receive()
+	b.request.enter(receiving)
 	n, err := b.ReadCloser.Read(p)
+	b.cutShort.Store(n > 0 && n == len(p) && len(p) < cap(p))
 	if err == nil || err == io.EOF {
-		b.request.wait()
+		b.request.enter(waiting)
 	}
 	return n, err
-}
-
-func (x *exchange) setStatus(status int) {
-	if x.status == 0 {
-		x.status = status
-	}
-}
-
-func (x *exchange) answer(status int) {
-	x.setStatus(status)
-	x.request.Answering()
-}
-
-// writes notes n more bytes. The client hears nothing until the server's buffer is full.
-func (x *exchange) writes(n int) {
-	const buffer = 4 << 10
-	x.setStatus(http.StatusOK)
-	if x.written < buffer {
-		if x.written += n; x.written >= buffer {
-			x.request.Answering()
-		}
-	}
-}
-
-func (x *exchange) Unwrap() http.ResponseWriter { return x.ResponseWriter }
-
-func (x *exchange) WriteHeader(status int) {
-	x.ResponseWriter.WriteHeader(status)
-	if status >= http.StatusOK || status == http.StatusSwitchingProtocols {
-		x.setStatus(status)
-	}
-}
-
-func (x *exchange) Write(p []byte) (int, error) {
-	x.writes(len(p))
-	return x.ResponseWriter.Write(p)
-}
-
-func (x *exchange) WriteString(s string) (int, error) {
-	x.writes(len(s))
-	return io.WriteString(x.ResponseWriter, s)
-}
-
-// ReadFrom keeps sendfile in use. If it sends nothing, the status is still open.
-func (x *exchange) ReadFrom(src io.Reader) (n int64, err error) {
-	x.request.Answering()
-	if to, ok := x.ResponseWriter.(io.ReaderFrom); ok {
-		n, err = to.ReadFrom(src)
-	} else {
-		n, err = io.Copy(x.ResponseWriter, src)
-	}
-	if n > 0 {
-		x.answer(http.StatusOK)
-	}
-	return n, err
-}
-
-func (x *exchange) FlushError() error {
-	err := http.NewResponseController(x.ResponseWriter).Flush()
-	if !errors.Is(err, http.ErrNotSupported) {
-		x.answer(http.StatusOK)
-	}
-	return err
-}
-
-func (x *exchange) Push(target string, opts *http.PushOptions) error {
-	if pusher, ok := x.ResponseWriter.(http.Pusher); ok {
-		return pusher.Push(target, opts)
-	}
-	return http.ErrNotSupported
-}
-
-// CloseNotify is there for routers that assert it without looking, as gin does.
-func (x *exchange) CloseNotify() <-chan bool {
-	if notifier, ok := x.ResponseWriter.(interface{ CloseNotify() <-chan bool }); ok {
-		return notifier.CloseNotify()
-	}
-	return nil
-}
-
-// Handlers find out by a type assertion whether they can flush and hijack, so there is a type
-// for each answer. Each is one pointer, which needs no allocation.
-type (
-	flusher         struct{ *exchange }
-	hijacker        struct{ *exchange }
-	flusherHijacker struct{ hijacker }
-)
-
-func (w flusher) Flush()         { _ = w.FlushError() }
-func (w flusherHijacker) Flush() { _ = w.FlushError() }
-
-func (w hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	conn, buffered, err := http.NewResponseController(w.ResponseWriter).Hijack()
-	if err == nil {
-		w.answer(http.StatusSwitchingProtocols)
-	}
-	return conn, buffered, err
-}
-
-func (x *exchange) writer() http.ResponseWriter {
-	_, flushes := x.ResponseWriter.(http.Flusher)
-	switch hijacks := canHijack(x.ResponseWriter); {
-	case flushes && hijacks:
-		return flusherHijacker{hijacker{x}}
-	case flushes:
-		return flusher{x}
-	case hijacks:
-		return hijacker{x}
-	}
-	return x
-}
-
-// canHijack looks as far as a ResponseController does, which would otherwise hijack unseen.
-func canHijack(w http.ResponseWriter) bool {
-	for {
-		switch t := w.(type) {
-		case http.Hijacker:
-			return true
-		case interface{ Unwrap() http.ResponseWriter }:
-			w = t.Unwrap()
-		default:
-			return false
-		}
-	}
 }

@@ -231,12 +231,12 @@ func TestRequestsThatNeverEndAreNotKept(t *testing.T) {
 		before := heap()
 		for range 3600 {
 			for range 100 {
-				c.Begin(t.Context())
+				c.Begin(t.Context(), "job", "")
 			}
 			time.Sleep(time.Second)
 		}
 		assert.Less(t, heap()-before, int64(1<<20))
 		res, _ := reg.Result("traffic")
-		assert.ErrorContains(t, res.Err, "by hanging")
+		assert.ErrorContains(t, res.Err, "got no answer in time")
 	})
 }

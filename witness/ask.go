@@ -5,11 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -22,16 +22,20 @@ import (
 
 // An answer is what came of asking one address.
 type answer struct {
-	url    string
-	err    error // It says why the answer is no vote.
-	silent bool  // Nothing came back at all.
-	self   bool  // The address is our own.
+	url  string
+	err  error // It says why the answer is no vote.
+	self bool  // The address is our own.
+
+	silent       bool // Nothing came back in time.
+	unauthorized bool // It does not know us for a peer.
 
 	id    string
 	first bool // The peer has the right of way, when both of us would leave.
+	away  bool // It is out on purpose.
 	vote       // This is that of all its checks together.
 
 	checks map[string]vote
+	detail detail // It is zero if the peer does not trust us.
 	state  *state // It is nil unless it was asked for.
 }
 
@@ -44,18 +48,95 @@ type vote struct {
 
 func (a answer) fromPeer() bool { return a.err == nil && !a.self }
 
-// askAll asks the addresses at once. The caller has the turn.
-func (f *Fleet) askAll(ctx context.Context, urls []string) []answer {
-	answers := make([]answer, len(urls))
-	var asking sync.WaitGroup
-	for i, url := range urls {
-		asking.Add(1)
-		f.goAsk(ctx, url, false, func(a answer) {
-			answers[i] = a
-			asking.Done()
-		})
+// canTakeOver reports whether the peer would do our work at least as well as we do. A trouble that we
+// all share is no reason to think otherwise. v is its vote on the check in question.
+func (a answer) canTakeOver(v vote, sharedTrouble []string) bool {
+	if v.out || !v.unable {
+		return !v.out
 	}
-	asking.Wait()
+	for name, other := range a.checks {
+		// Failing requests are what a shared trouble causes, so they count only if the peer is leaving for them.
+		fails := !other.ok && !other.began.IsZero() && !slices.Contains(a.detail.Work, name)
+		if other.leaving || fails && !slices.Contains(sharedTrouble, name) {
+			return false
+		}
+	}
+	return len(sharedTrouble) > 0
+}
+
+// lateLimit is how long a peer may take to answer. An outage that slows every replica down must
+// not look like silence.
+const lateLimit = 6 * time.Second
+
+// A request is one that is on its way to a peer.
+type request struct {
+	sent   time.Time
+	done   chan struct{} // It is closed when the answer is set.
+	answer answer
+}
+
+// send begins a request. Within a registry it outlives the round, so that the next one can use
+// an answer that comes late.
+func (f *Fleet) send(ctx context.Context, url string, q question) *request {
+	cancel := func() {}
+	if reg, _ := health.FromContext(ctx); reg != nil {
+		ctx, cancel = checkkit.Outlive(ctx, lateLimit)
+	}
+	disturbed := checkkit.Disturbed(context.WithoutCancel(ctx))
+	r := &request{sent: time.Now(), done: make(chan struct{})}
+	f.goAsk(ctx, url, q, func(a answer) {
+		f.noteEnd(r.sent, a, disturbed())
+		r.answer = a
+		cancel()
+		close(r.done)
+	})
+	return r
+}
+
+// noteEnd keeps what tells silent peers from slow ones, of a request that was sent then.
+func (f *Fleet) noteEnd(sent time.Time, a answer, disturbed bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if a.fromPeer() {
+		f.lastAnswer = time.Now()
+	} else if a.silent && !disturbed && sent.After(f.lastUnanswered) {
+		f.lastUnanswered = sent
+	}
+}
+
+// await returns the answer. If ctx ends first, and the request goes on, the peer counts as silent.
+func (f *Fleet) await(ctx context.Context, url string, r *request) answer {
+	if reg, _ := health.FromContext(ctx); reg == nil {
+		<-r.done
+	}
+	select {
+	case <-r.done:
+	case <-ctx.Done():
+	}
+	select {
+	case <-r.done:
+		delete(f.roster.slow, url)
+		return r.answer
+	default:
+		f.roster.slow[url] = r
+		return answer{url: url, err: checkkit.ErrLate, silent: true}
+	}
+}
+
+// askAll asks the addresses at once. The caller has the turn.
+func (f *Fleet) askAll(ctx context.Context, urls []string, q question) []answer {
+	maps.DeleteFunc(f.roster.slow, func(_ string, r *request) bool { return time.Since(r.sent) > 2*lateLimit })
+	requests := make([]*request, len(urls))
+	for i, url := range urls {
+		requests[i] = f.roster.slow[url]
+		if requests[i] == nil {
+			requests[i] = f.send(ctx, url, q)
+		}
+	}
+	answers := make([]answer, len(urls))
+	for i, url := range urls {
+		answers[i] = f.await(ctx, url, requests[i])
+	}
 
 	for i := range answers {
 		a := &answers[i]
@@ -68,10 +149,10 @@ func (f *Fleet) askAll(ctx context.Context, urls []string) []answer {
 }
 
 // goAsk asks on a goroutine of its own, and calls done even if Config.Client crashes.
-func (f *Fleet) goAsk(ctx context.Context, url string, withState bool, done func(answer)) {
+func (f *Fleet) goAsk(ctx context.Context, url string, q question, done func(answer)) {
 	var a answer
 	checkkit.Go(func() error {
-		a = f.ask(ctx, url, withState)
+		a = f.ask(ctx, url, q)
 		return nil
 	}, func(crash error) {
 		if crash != nil {
@@ -91,22 +172,26 @@ func crashIn(answers []answer) error {
 	return nil
 }
 
-func (f *Fleet) ask(ctx context.Context, url string, withState bool) answer {
-	header, limit := http.Header{}, maxReplyLen
-	if withState {
+func (f *Fleet) ask(ctx context.Context, url string, q question) answer {
+	q.ID, q.Version = f.id, f.cfg.Version
+	header := http.Header{questionHeader: {q.encode()}}
+	if q.State {
 		header.Set(stateHeader, "yes")
-		limit += maxStateLen
 	}
 	sent := time.Now()
-	status, body, err := f.get(ctx, url, header, limit+1)
+	status, body, err := f.get(ctx, url, header, maxWholeLen+1)
 	if err != nil {
 		return answer{url: url, err: err, silent: status == 0 && isSilence(err)}
 	}
-	r, err := f.parse(status, body, limit)
+	r, err := f.parse(status, body)
 	if err != nil {
-		return answer{url: url, err: err}
+		return answer{url: url, err: err, unauthorized: status == http.StatusUnauthorized}
 	}
+	return f.read(url, r, sent)
+}
 
+// read makes an answer of a well-formed reply to a request that was sent then.
+func (f *Fleet) read(url string, r reply, sent time.Time) answer {
 	a := answer{
 		url:    url,
 		self:   r.ID == f.id,
@@ -114,7 +199,14 @@ func (f *Fleet) ask(ctx context.Context, url string, withState bool) answer {
 		first:  r.ID < f.id,
 		vote:   vote{result: r.decode(sent), unable: !r.Able, out: r.Out},
 		checks: map[string]vote{},
-		state:  r.State,
+		away:   r.Away,
+	}
+	// Either is of no use if it is malformed, but the vote still is.
+	if json.Unmarshal(r.Detail, &a.detail) != nil {
+		a.detail = detail{}
+	}
+	if json.Unmarshal(r.State, &a.state) != nil {
+		a.state = nil
 	}
 	for name, c := range r.Checks {
 		if c.malformed() {
@@ -146,14 +238,16 @@ func (f *Fleet) get(ctx context.Context, url string, header http.Header, limit i
 	return status, body, err
 }
 
-func (f *Fleet) parse(status int, body []byte, limit int) (r reply, _ error) {
+func (f *Fleet) parse(status int, body []byte) (r reply, _ error) {
 	switch {
 	case status != http.StatusOK:
 		return r, fmt.Errorf("status %d %s", status, http.StatusText(status))
-	case len(body) > limit:
-		return r, fmt.Errorf("the reply is longer than %d KiB", limit>>10)
+	case len(body) > maxWholeLen:
+		return r, fmt.Errorf("the reply is longer than %d KiB", maxWholeLen>>10)
 	case json.Unmarshal(body, &r) != nil || r.Version == 0:
 		return r, errors.New("the reply is not a witness's")
+	case len(body)-len(r.Detail)-len(r.State) > maxReplyLen:
+		return r, fmt.Errorf("the reply is longer than %d KiB", maxReplyLen>>10)
 	case r.Version != wireVersion:
 		return r, fmt.Errorf("the reply has version %d, and only %d is understood", r.Version, wireVersion)
 	case r.Name != f.cfg.Name:

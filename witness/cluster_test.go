@@ -34,6 +34,8 @@ type cluster struct {
 	cached   []string
 	cachedAt time.Time
 
+	delay atomic.Int64 // Every answer takes this long.
+
 	members []*member
 	born    int
 	listed  atomic.Pointer[[]string]
@@ -128,6 +130,13 @@ func (c *cluster) replace(i int) *member {
 
 func (m *member) RoundTrip(req *http.Request) (*http.Response, error) {
 	m.requests.Add(1)
+	if delay := time.Duration(m.cluster.delay.Load()); delay > 0 {
+		select {
+		case <-time.After(delay):
+		case <-req.Context().Done():
+			return nil, req.Context().Err()
+		}
+	}
 	found, _ := m.cluster.byHost.Load(req.URL.Host)
 	switch peer := found.(*member); {
 	case peer.zone.Load() != m.zone.Load(), peer.gone.Load() && m.cluster.likeKubernetes:

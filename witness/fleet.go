@@ -42,6 +42,13 @@ type Fleet struct {
 	pace       pace
 	nextSurvey time.Time
 	contact    contact
+
+	// lastAnswer is when a peer last answered, however late. lastUnanswered is when the latest
+	// request was sent that has got no answer at all.
+	lastAnswer, lastUnanswered time.Time
+
+	lastRound  round
+	invitation invitation
 	trouble    error // It says why no peer could be reached when last asked.
 }
 
@@ -50,6 +57,10 @@ type Fleet struct {
 func NewFleet(reg *health.Registry, cfg Config) (*Fleet, error) {
 	cfg.MinPassing = cmp.Or(cfg.MinPassing, 0.5)
 	cfg.SettleAfter = cmp.Or(cfg.SettleAfter, 30*time.Second)
+	if reg != nil {
+		_, version := reg.Variable("VERSION")
+		cfg.Version = cmp.Or(version, cfg.Version)
+	}
 	err := cfg.mistakes()
 	if reg == nil {
 		err = errors.Join(errors.New("witness: the registry is nil"), err)
@@ -67,8 +78,12 @@ func NewFleet(reg *health.Registry, cfg Config) (*Fleet, error) {
 	f.directory.source.Store(&source{cfg.Peers})
 	f.log.Logger = reg.Logger()
 	f.roster = newRoster(&f.directory)
+	reg.SetPeers(advisor{f})
 	return f, nil
 }
+
+// Self returns this replica as its peers know it.
+func (f *Fleet) Self() Asker { return Asker{ID: f.id, Version: f.cfg.Version} }
 
 // Reconfigure replaces Config.Peers and Config.Token while the replica runs. After a
 // mistake it changes neither. A new token reaches the replicas at different times, so

@@ -258,3 +258,70 @@ func TestFleetMistakesAreErrors(t *testing.T) {
 	assert.ErrorContains(t, err, "would not fit")
 	assert.Less(t, ask(fleet, "GET", "").Body.Len(), 4096)
 }
+
+func TestALateAnswerIsNotSilence(t *testing.T) {
+	for _, n := range []int{5, 100} {
+		synctest.Test(t, func(t *testing.T) {
+			c := (&cluster{t: t, deps: oneDep}).start(n)
+			c.delay.Store(int64(2100 * time.Millisecond))
+			lose("etcd", c.members...)
+			for range 300 {
+				elapse(time.Second)
+				require.Zero(t, countLeft(c.members))
+			}
+			if n == 5 {
+				assert.ErrorIs(t, c.members[0].err("etcd"), witness.ErrSharedOutage, "the late answers count")
+			}
+			c.delay.Store(0)
+			elapse(10 * time.Second)
+		})
+	}
+}
+
+func TestOtherTroubleInTheFleetHidesNoReplicaThatIsCutOff(t *testing.T) {
+	for name, trouble := range map[string]func(*cluster){
+		"another dependency is down for all": func(c *cluster) { lose("db", c.members...) },
+		"a peer is in maintenance": func(c *cluster) {
+			require.NoError(t, c.members[1].reg.Override(map[string]string{"HEALTH_MAINTENANCE": "on"}))
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			c := (&cluster{t: t, deps: twoDeps}).start(3)
+			trouble(c)
+			elapse(time.Minute)
+			lose("etcd", c.members[0])
+			elapse(leavesWithin)
+			assert.True(t, c.members[0].left(), name)
+			assert.Equal(t, 1, countLeft(c.members), name)
+		})
+	}
+}
+
+func TestRefusedCredentialsAreExcusedOnlyIfThePeersHaveThemToo(t *testing.T) {
+	refused := health.WithReason(errDown, "credentials refused")
+	for theirs, leaves := range map[error]bool{errDown: true, refused: false} {
+		synctest.Test(t, func(t *testing.T) {
+			c := (&cluster{t: t, deps: oneDep, stateless: true}).start(3)
+			for _, m := range c.members {
+				m.deps["etcd"].Fail(theirs)
+			}
+			c.members[0].deps["etcd"].Fail(refused)
+			elapse(5 * time.Minute)
+			assert.Equal(t, leaves, c.members[0].left())
+			assert.Equal(t, 2, countReady(c.members[1:]))
+		})
+	}
+}
+
+func TestAReplicaThatHasOnlyEverFailedBesideHealthyPeersIsNotExcusedByTheirOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := (&cluster{t: t, deps: oneDep, stateless: true}).start(3)
+		misconfigured := c.renewBroken(0)
+		elapse(time.Minute)
+		lose("etcd", c.members...)
+		for range 120 {
+			elapse(time.Second)
+			require.False(t, misconfigured.reg.IsReady())
+		}
+	})
+}

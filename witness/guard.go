@@ -14,19 +14,18 @@ import (
 
 // A guard is the checker round one dependency.
 type guard struct {
-	fleet    *Fleet
-	name     string
-	role     role
-	inner    health.Checker  // It is nil in a comparison,
-	evidence func() Evidence // which has this instead.
-	calls    checkkit.Calls
-	mistake  error
+	fleet   *Fleet
+	name    string
+	role    role
+	inner   health.Checker // It is nil in a comparison,
+	work    Work           // which has this instead.
+	calls   checkkit.Calls
+	mistake error
 
 	// The fleet's lock protects the rest.
-	check     string    // This is the name under which it last ran.
-	readiness bool      // That check is on Readiness.
-	groupOnly bool      // That check is GroupOnly.
-	sharedAt  time.Time // This is that of a comparison's earlier outages.
+	check     string // This is the name under which it last ran.
+	readiness bool   // That check is on Readiness.
+	groupOnly bool   // That check is GroupOnly.
 	last      result
 	outage    *outage // It is nil while the inner check passes.
 
@@ -45,11 +44,7 @@ type result struct {
 // defaultPeriod is that of a check with the default Interval and Timeout.
 const defaultPeriod = 8 * time.Second
 
-var (
-	errNoEvidence = health.WithReason(errors.New("no evidence yet of whose fault"), "no evidence of whose fault")
-	errNeeded     = health.WithReason(errors.New("staying, since too few peers could take the traffic"),
-		"too few peers could take over")
-)
+var errNoEvidence = health.WithReason(errors.New("no evidence yet of whose fault"), "no evidence of whose fault")
 
 // Validate reports every mistake in the guard and the inner checker.
 func (g *guard) Validate() error {
@@ -95,16 +90,14 @@ func (f *Fleet) verdict(ctx context.Context, o *outage, failure error) error {
 	case crash != nil:
 		return fmt.Errorf("witness: asking a peer: %w; after: %w", crash, failure)
 	case found.conclusion == shared:
-		if o.role != compared {
-			f.consumerHint.Do(f.hintAtConsumers)
-		}
+		f.consumerHint.Do(f.hintAtConsumers)
 		return health.Excused(explained(ErrSharedOutage))
 	case o.role == newcomer:
 		return failure
 	case found.conclusion.leaves():
 		return explained(ErrCutOff)
 	case found.conclusion == stillNeeded:
-		return health.Excused(explained(errNeeded))
+		return health.Excused(explained(ErrStillNeeded))
 	default:
 		return health.Excused(explained(errNoEvidence))
 	}
@@ -149,26 +142,25 @@ func (g *guard) callInner(ctx context.Context, maxCalls int) error {
 // is stateless.
 func (g *guard) record(check health.Check, began time.Time, err error) *outage {
 	outcome, retryAfter := health.OutcomeOf(err), health.RetryAfterOf(err)
+	refused := health.ReasonOf(err) == "credentials refused"
 	now := time.Now()
 	g.fleet.mu.Lock()
 	defer g.fleet.mu.Unlock()
 
 	g.doubtOldFindingLocked(check, began, now)
-	if check.Name != "" {
-		const longest = 365 * 24 * time.Hour // This keeps the sum from overflowing.
-		g.period = min(max(check.Interval, check.RetryInterval, retryAfter), longest) + min(check.Timeout, longest)
-	}
+	g.notePeriodLocked(check, retryAfter)
 	switch {
 	case !outcome.Fails():
 		g.outage = nil
 	case g.outage != nil: // The outage goes on.
 	case g.last.everPassed:
-		g.beginOutageLocked(g.role, now, now)
+		g.beginOutageLocked(g.role, now)
 	case g.role == stateless:
-		g.beginOutageLocked(newcomer, now, now)
+		g.beginOutageLocked(newcomer, now)
 	}
 	if o := g.outage; o != nil {
 		o.cause = err
+		o.refused = refused
 		o.holdFor = 0
 		if outcome == health.OutcomeFailed {
 			o.holdFor = retryAfter
@@ -176,6 +168,13 @@ func (g *guard) record(check health.Check, began time.Time, err error) *outage {
 	}
 	g.last = result{began: began, ok: outcome.Works(), everPassed: outcome.Works() || g.last.everPassed}
 	return g.outage
+}
+
+func (g *guard) notePeriodLocked(check health.Check, retryAfter time.Duration) {
+	const longest = 365 * 24 * time.Hour // This keeps the sum from overflowing.
+	if check.Name != "" {
+		g.period = min(max(check.Interval, check.RetryInterval, retryAfter), longest) + min(check.Timeout, longest)
+	}
 }
 
 // doubtOldFindingLocked weakens a finding that a gap in the attempts has made unsafe.
@@ -194,11 +193,11 @@ func (g *guard) doubtOldFindingLocked(check health.Check, attemptBegan, now time
 	}
 }
 
-func (g *guard) beginOutageLocked(r role, began, now time.Time) {
+func (g *guard) beginOutageLocked(r role, now time.Time) {
 	if len(g.fleet.troubledLocked(now)) == 0 {
 		g.fleet.pace.restart(now)
 	}
-	g.outage = &outage{role: r, began: began, sharedAt: g.sharedAt, finding: finding{why: "peers not asked yet"}}
+	g.outage = &outage{role: r, began: now, finding: finding{why: "peers not asked yet"}}
 }
 
 // runsLocked reports whether the guard has a recent result. One that is paused,

@@ -50,9 +50,6 @@ const (
 
 	// newcomer means that it keeps nothing, and has never reached the dependency.
 	newcomer
-
-	// compared stands for its real work, and not for a dependency.
-	compared
 )
 
 // An outage lasts from a failure of the inner check to its next pass.
@@ -63,6 +60,12 @@ type outage struct {
 
 	// holdFor is how long the cause has asked not to be repeated.
 	holdFor time.Duration
+
+	// refused says that the cause is a refusal of our credentials.
+	refused bool
+
+	// misconfigured says that a newcomer has shown a fault of its own, which no later outage excuses.
+	misconfigured bool
 
 	finding     finding
 	concludedAt time.Time // This is when the finding's conclusion was first reached.
@@ -77,8 +80,14 @@ type round struct {
 	// complete says that there was nobody more to ask, or that the round was wide.
 	complete bool
 
-	// sampled says that more peers are listed than a wide round asks.
-	sampled bool
+	// listed is how many addresses are listed in all.
+	listed int
+
+	// someReady says that a peer which has answered is ready.
+	someReady bool
+
+	// mayBeSlow says that no request has gone wholly unanswered since the last answer came.
+	mayBeSlow bool
 
 	// oldList says that the list of peers may be from before a rollout.
 	oldList bool
@@ -111,12 +120,10 @@ type judgement struct {
 func (o *outage) judge(all, first tally, r round, cfg *Config, young bool) judgement {
 	recent := r.now.Sub(o.confirmedAt) < findingLife
 	switch {
-	case o.role == compared:
-		return judgement{
-			finding:          o.compare(all, r, cfg),
-			oldFindingStands: recent && !r.complete,
-			askMore:          first.failing <= first.passing && first.passing > 0,
-		}
+	case o.refused && all.failing > 0 && all.refusedToo*2 < all.failing:
+		return judgement{finding: ruleForRefusal(all), askMore: true}
+	case o.misconfigured && (!o.refused || all.refusedToo == 0):
+		return judgement{finding: finding{cutOff, "it has failed while they passed"}}
 	case o.role == newcomer:
 		return judgement{
 			finding: ruleForNewcomer(all, r, cfg),
@@ -158,6 +165,9 @@ func (o *outage) accept(j judgement, now time.Time, settleAfter time.Duration) {
 	if found.conclusion == shared {
 		o.sharedAt = now
 	}
+	if o.role == newcomer && found.conclusion == cutOff && (o.refused || now.Sub(o.concludedAt) >= findingLife) {
+		o.misconfigured = true
+	}
 }
 
 // needsRound reports whether the outage calls for asking now. Some findings change so
@@ -165,8 +175,7 @@ func (o *outage) accept(j judgement, now time.Time, settleAfter time.Duration) {
 func (o *outage) needsRound(now time.Time) bool {
 	switch conclusion := o.finding.conclusion; {
 	case conclusion == longCutOff,
-		conclusion == cutOff && o.role == newcomer,
-		conclusion != noEvidence && o.role == compared:
+		conclusion == cutOff && o.role == newcomer:
 		return now.Sub(o.confirmedAt) >= 4*time.Second
 	}
 	return true

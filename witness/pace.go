@@ -36,19 +36,31 @@ func (p *pace) saveAtMost(requests int, now time.Time) {
 	}
 }
 
-// take pays for a round, and returns its size; or zero if none is due. With
-// credit, it may be paid for afterwards.
-func (p *pace) take(now time.Time, credit bool) int {
+// takeForOutage pays for an outage's next round, and returns its size, or zero if none is due.
+func (p *pace) takeForOutage(now time.Time) int {
 	p.saveAtMost(wideSample, now)
 	size := max(p.wide, firstSample)
-	paidUntil := p.paidUntil.Add(time.Duration(size) * timePerRequest)
-	savedUp := !paidUntil.After(now)
-	mayBorrow := credit && !p.paidUntil.After(now)
-	affordable := savedUp || mayBorrow
-	if !affordable || now.Sub(p.lastRound) < roundGap {
+	savedUp := !p.paidUntil.Add(time.Duration(size) * timePerRequest).After(now)
+	if !savedUp || !p.take(size, now) {
 		return 0
 	}
-	p.paidUntil = paidUntil
-	p.lastRound = now
 	return size
+}
+
+// takeOnCredit reports whether a round may be held, and paid for afterwards. That is for
+// questions about real requests, which are failing meanwhile.
+func (p *pace) takeOnCredit(size int, now time.Time) bool {
+	p.saveAtMost(wideSample, now)
+	return !p.paidUntil.After(now) && p.take(size, now)
+}
+
+func (p *pace) take(size int, now time.Time) bool {
+	if size > 1 {
+		if now.Sub(p.lastRound) < roundGap {
+			return false
+		}
+		p.lastRound = now
+	}
+	p.paidUntil = p.paidUntil.Add(time.Duration(size) * timePerRequest)
+	return true
 }

@@ -32,8 +32,7 @@ func (f *Fleet) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		f.serveView(w, req)
 	default:
 		w.Header().Set("Content-Type", "application/json")
-		withState := req.Header.Get(stateHeader) != "" && f.tokens.AreIn(req)
-		_, _ = w.Write(f.encodeReply(withState)) // A peer that hangs up just lacks our vote.
+		_, _ = w.Write(f.encodeReply(req)) // A peer that hangs up just lacks our vote.
 	}
 }
 
@@ -42,25 +41,63 @@ func refuseToken(w http.ResponseWriter) {
 	http.Error(w, "the witness token is missing or wrong", http.StatusUnauthorized)
 }
 
-func (f *Fleet) encodeReply(withState bool) []byte {
-	r := f.reply()
-	if withState {
-		r.State = f.state()
-	}
-	text, _ := json.Marshal(r) // its types cannot fail
-	if len(text) >= maxReplyLen && !withState {
+func (f *Fleet) encodeReply(req *http.Request) []byte {
+	guards := f.snapshots(time.Now())
+	r := f.reply(guards)
+	text, _ := json.Marshal(r) // None of the types here can fail.
+	if len(text) >= maxReplyLen-64 {
 		for name, c := range r.Checks {
 			r.Checks[name] = wireCheck{wireResult: c.wireResult}
 		}
+		text = nil
+	}
+	if req.Header.Get(stateHeader) != "" && f.tokens.AreIn(req) {
+		r.State, _ = json.Marshal(f.state())
+		text = nil
+	}
+	if q, asks := decodeQuestion(req.Header.Get(questionHeader)); asks && q.ID != f.id && (f.cfg.Private || f.Trusts(req)) {
+		r.Detail, _ = json.Marshal(f.detail(q, guards))
+		text = nil
+	}
+	if text == nil {
 		text, _ = json.Marshal(r)
 	}
 	return append(text, '\n')
 }
 
+// detail answers a trusted peer's question.
+func (f *Fleet) detail(q question, guards []guardSnapshot) detail {
+	if q.Invite > 0 {
+		f.noteInvitation(q.Invite)
+	}
+	d := detail{Version: f.cfg.Version, Refused: []string{}}
+	for _, g := range guards {
+		if g.refused {
+			d.Refused = append(d.Refused, g.name)
+		}
+		if g.work == nil {
+			continue
+		}
+		d.Work = append(d.Work, g.name)
+		if g.name != q.Topic {
+			continue
+		}
+		answer := g.work.Answer(Asker{ID: q.ID, Version: q.Version}, q.Text)
+		if len(answer) <= maxAnswerLen && json.Valid(answer) {
+			d.Topic, d.Answer = g.name, answer
+		}
+	}
+	return d
+}
+
 // A guardSnapshot is a guard at one moment.
 type guardSnapshot struct {
 	name      string
-	evidence  func() Evidence
+	check     string
+	work      Work     // It is nil for a dependency.
+	told      Evidence // This is what the work says.
+	refused   bool
+	readiness bool
 	last      result
 	runs      bool
 	mayLeave  bool // It is in an outage, and can take the replica or its groups out.
@@ -76,28 +113,31 @@ func (f *Fleet) snapshots(now time.Time) []guardSnapshot {
 		if !registered && g.check != "" {
 			continue
 		}
-		inOutage := g.outage != nil && (g.outage.role != compared || g.outage.finding.conclusion == cutOff)
 		all = append(all, guardSnapshot{
 			name:      g.name,
-			evidence:  g.evidence,
+			check:     g.check,
+			work:      g.work,
+			refused:   g.outage != nil && g.outage.refused,
+			readiness: g.readiness,
 			last:      g.last,
 			runs:      g.runsLocked(now),
-			mayLeave:  inOutage && registered && g.readiness && res.Mode == health.Enforce,
+			mayLeave:  (g.outage != nil || g.work != nil) && registered && g.readiness && res.Mode == health.Enforce,
 			groupOnly: g.groupOnly,
 			groups:    f.reg.GroupsOf(g.check),
 		})
 	}
 	f.mu.Unlock()
-	for i, s := range all {
-		if s.evidence != nil {
-			all[i].last = s.evidence().result()
+	for i := range all {
+		if g := &all[i]; g.work != nil {
+			g.told = g.work.Evidence()
+			g.last = g.told.result()
+			g.mayLeave = g.mayLeave && g.told.Leaving
 		}
 	}
 	return all
 }
 
-func (f *Fleet) reply() reply {
-	guards := f.snapshots(time.Now())
+func (f *Fleet) reply(guards []guardSnapshot) reply {
 	now, ready := time.Now(), f.reg.IsReady()
 	r := reply{
 		Version:    wireVersion,
@@ -106,6 +146,7 @@ func (f *Fleet) reply() reply {
 		wireResult: worstResult(guards).encode(now),
 		Able:       ready,
 		Out:        !ready,
+		Away:       !ready && (f.reg.IsInMaintenance() || slices.ContainsFunc(guards, func(g guardSnapshot) bool { return g.told.Away })),
 		Checks:     map[string]wireCheck{},
 	}
 	mayLeave := map[*health.Group]bool{}

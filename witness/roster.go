@@ -27,6 +27,10 @@ type roster struct {
 	nextLookup time.Time
 	err        error // of the last look-up
 	rounds     uint64
+	turns      int
+
+	// slow holds the requests that have outlasted their round, by URL.
+	slow map[string]*request
 
 	listed                  int       // by the last good look-up
 	firstLookup, lastLookup time.Time // that were good
@@ -40,7 +44,7 @@ type candidate struct {
 }
 
 func newRoster(d *directory) roster {
-	return roster{directory: d, source: d.source.Load(), key: maphash.MakeSeed()}
+	return roster{slow: map[string]*request{}, directory: d, source: d.source.Load(), key: maphash.MakeSeed()}
 }
 
 // refresh updates the shortlist. If the look-up fails, the old one stays.
@@ -121,6 +125,17 @@ func (r *roster) sample(size int) []string {
 	return urls
 }
 
+// nextInTurn returns one of the first few peers, and another each time. It returns none if there is none.
+func (r *roster) nextInTurn() []string {
+	few := r.sample(firstSample)
+	if len(few) == 0 {
+		return few
+	}
+	r.turns++
+	return []string{few[r.turns%len(few)]}
+}
+
+// learn notes who was of use.
 func (r *roster) learn(answers []answer) {
 	r.rounds++
 	for _, a := range answers {

@@ -19,38 +19,65 @@ func (f *Fleet) investigate(ctx context.Context, o *outage) (_ finding, crash er
 	var size int
 	isDue := func(now time.Time) bool {
 		if o.needsRound(now) {
-			size = f.pace.take(now, o.role == compared) // Real requests are failing meanwhile.
+			size = f.pace.takeForOutage(now)
 		}
 		return size > 0
 	}
 	if f.takeTurn(isDue) {
-		crash = f.holdRound(ctx, size)
+		_, crash = f.holdRound(ctx, size, question{})
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return o.finding, crash
 }
 
-// holdRound asks that many peers, and gives their answers to the guards. It ends the turn.
-func (f *Fleet) holdRound(ctx context.Context, size int) (crash error) {
+// askNow holds a round unless one is under way, or the pace forbids it. The answers are nil then.
+func (f *Fleet) askNow(ctx context.Context, size int, q question) (_ []answer, crash error) {
+	isDue := func(now time.Time) bool {
+		if size > 1 && f.pace.wide > size {
+			size = f.pace.wide // An outage is waiting for a wide round, which this one would put off.
+		}
+		expected := size
+		if f.lastRound.listed > 0 {
+			expected = min(size, f.lastRound.listed)
+		}
+		return f.pace.takeOnCredit(expected, now)
+	}
+	if !f.takeTurn(isDue) {
+		return nil, nil
+	}
+	return f.holdRound(ctx, size, q)
+}
+
+// holdRound asks that many peers, gives their answers to the guards, and ends the turn. It returns
+// the answers of all but ourselves, or nil if they prove nothing.
+func (f *Fleet) holdRound(ctx context.Context, size int, q question) (_ []answer, crash error) {
 	defer f.endTurn()
 	disturbed := checkkit.Disturbed(ctx)
 	ctx, cancel := withAskTime(ctx)
 	defer cancel()
 	f.roster.refresh(ctx)
+	urls := f.roster.sample(size)
+	if size == 1 {
+		urls = f.roster.nextInTurn()
+	}
 	sent := time.Now()
-	answers := f.askAll(ctx, f.roster.sample(size))
+	answers := f.askAll(ctx, urls, q)
 	if crash := crashIn(answers); crash != nil {
-		return crash
+		return nil, crash
 	}
 	if disturbed() {
-		return nil // We were cancelled or frozen, so the silence is not the peers'.
+		return nil, nil // We were cancelled or frozen, so the silence is not the peers'.
+	}
+	answers = slices.DeleteFunc(answers, func(a answer) bool { return a.self })
+	if size == 1 {
+		return answers, nil // One answer is no evidence of anything.
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.noteContactLocked(answers)
 	f.judgeLocked(answers, sent)
-	return nil
+	return answers, nil
 }
 
 // troubledLocked returns the guards that have a finding to make.
@@ -66,24 +93,30 @@ func (f *Fleet) troubledLocked(now time.Time) (troubled []*guard) {
 // judgeLocked gives a round's answers to each of those. The caller has the turn.
 func (f *Fleet) judgeLocked(answers []answer, sent time.Time) {
 	available := len(f.roster.sample(wideSample))
-	answers = slices.DeleteFunc(answers, func(a answer) bool { return a.self })
 	r := round{
-		now:      time.Now(),
-		complete: len(answers) >= min(available, wideSample-1), // One may have been ourselves.
-		sampled:  f.roster.listed > wideSample,
-		oldList:  f.roster.mayBeOld(),
-		contact:  f.contact,
+		now:       time.Now(),
+		complete:  len(answers) >= min(available, wideSample-1), // One may have been ourselves.
+		listed:    f.roster.listed,
+		someReady: slices.ContainsFunc(answers, func(a answer) bool { return a.err == nil && !a.out }),
+		mayBeSlow: !f.lastUnanswered.After(f.lastAnswer),
+		oldList:   f.roster.mayBeOld(),
+		contact:   f.contact,
 	}
+	f.lastRound = r
 	f.pace.wide = 0
+	sharedTrouble := f.sharedTroubleLocked()
 	for _, g := range f.troubledLocked(sent) {
 		o := g.outage
-		oldest := sent.Add(-g.shelfLifeLocked())
-		if g.role == compared {
-			oldest = time.Time{} // Its evidence is made when it is asked for.
+		b := ballot{
+			name:          g.name,
+			ourFailure:    o.began,
+			oldest:        sent.Add(-g.shelfLifeLocked()),
+			version:       f.cfg.Version,
+			sharedTrouble: sharedTrouble,
 		}
 		var all, first tally
 		for i, a := range answers {
-			all.add(a, g.name, o.began, oldest)
+			all.add(a, b)
 			if i < firstSample {
 				first = all
 			}
@@ -95,6 +128,16 @@ func (f *Fleet) judgeLocked(answers []answer, sent time.Time) {
 			f.pace.wide = available
 		}
 	}
+}
+
+// sharedTroubleLocked names the dependencies that we have found to be down for everyone.
+func (f *Fleet) sharedTroubleLocked() (names []string) {
+	for _, g := range f.troubledLocked(time.Now()) {
+		if g.outage.finding.conclusion == shared {
+			names = append(names, g.name)
+		}
+	}
+	return names
 }
 
 func (f *Fleet) noteContactLocked(answers []answer) {

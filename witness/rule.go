@@ -12,6 +12,9 @@ import (
 // ruleForVeteran is the manual's table. It is for a replica that has reached the dependency
 // before. silenceExcuse says why the peers' silence would prove nothing, or is empty.
 func ruleForVeteran(t tally, r round, cfg *Config, silenceExcuse string) finding {
+	if t.passing+t.passedEarlier == 0 {
+		t.unable += t.away // With nobody to take over, they are why.
+	}
 	voters := t.passing + t.passedEarlier + t.against()
 	areEnough := func(peers int) bool { return peers > 0 && atLeast(peers, cfg.MinPassing, voters+1) }
 	mayPass := t.passing + t.passedEarlier
@@ -26,6 +29,8 @@ func ruleForVeteran(t tally, r round, cfg *Config, silenceExcuse string) finding
 		return finding{cutOff, t.votes(voters)}
 
 	// All are silent.
+	case t.allSilent() && silenceExcuse == "" && r.mayBeSlow:
+		return finding{noEvidence, t.silence() + " so far, and may only be slow"}
 	case t.allSilent() && silenceExcuse == "":
 		return finding{isolated, t.silence()}
 	case t.allSilent():
@@ -94,6 +99,8 @@ func ruleForNewcomer(t tally, r round, cfg *Config) finding {
 	switch {
 	case t.veterans() == 0:
 		return t.inconclusive()
+	case t.working == 0 && t.veteransOfOurVersion == 0:
+		return finding{noEvidence, "no replica of this version has ever reached it"}
 	case t.veteransDisagree() && !r.complete:
 		return t.inconclusive()
 	case t.working > 0 && atLeast(t.working, min(cfg.MinPassing, 0.5), t.veterans()):
@@ -101,6 +108,15 @@ func ruleForNewcomer(t tally, r round, cfg *Config) finding {
 	default:
 		return finding{shared, votes}
 	}
+}
+
+// ruleForRefusal is for a replica whose credentials are refused while its peers fail in some other
+// way. Their outage cannot be the cause of that.
+func ruleForRefusal(t tally) finding {
+	if t.serving == 0 || !atLeast(t.serving, 0.5, t.answered+1) {
+		return finding{stillNeeded, fmt.Sprintf("only %d of %d peers serve", t.serving, t.answered)}
+	}
+	return finding{cutOff, fmt.Sprintf("%d peers fail too, but only %d for their credentials", t.failing, t.refusedToo)}
 }
 
 func (t tally) votes(voters int) string {

@@ -79,13 +79,13 @@ func (f *Fleet) findAnyPeer(ctx context.Context) (answers []answer) {
 	defer cancel()
 	sample := f.roster.sample(firstSample)
 	for i := range sample {
-		a := f.askAll(firstHalf, sample[i:i+1])[0]
+		a := f.askAll(firstHalf, sample[i:i+1], question{})[0]
 		answers = append(answers, a)
 		if a.fromPeer() {
 			return answers
 		}
 		if !a.self {
-			return append(answers, f.askAll(ctx, sample[i+1:])...)
+			return append(answers, f.askAll(ctx, sample[i+1:], question{})...)
 		}
 	}
 	return answers

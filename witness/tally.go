@@ -2,6 +2,7 @@ package witness
 
 import (
 	"math"
+	"slices"
 	"time"
 )
 
@@ -20,14 +21,26 @@ type tally struct {
 	working int // These pass, whether or not they can take our traffic.
 	serving int // These take their own traffic.
 
-	// These two count peers whose real work fails badly.
-	leftFirst int // They have left, and have the right of way.
-	ahead     int // They have left, or have the right of way.
+	// away counts those that do not fail, and are out on purpose. They are no part of the
+	// fleet's capacity, and so have no vote.
+	away int
+
+	refusedToo           int // These fail for their credentials, or do not say why.
+	veteransOfOurVersion int // These have ever reached the dependency, and have our version if we have one.
 }
 
-// add counts an answer about the dependency called name. ourFailure is when we first failed,
-// and a result that began before oldest is void.
-func (t *tally) add(a answer, name string, ourFailure, oldest time.Time) {
+// A ballot says what a round's answers are counted for.
+type ballot struct {
+	name       string    // It is that of the dependency.
+	ourFailure time.Time // This is when we first failed.
+	oldest     time.Time // A result that began before this is void.
+	version    string    // It is our own.
+
+	// sharedTrouble names the other dependencies that are down for everyone, us included.
+	sharedTrouble []string
+}
+
+func (t *tally) add(a answer, b ballot) {
 	t.asked++
 	if a.silent {
 		t.silent++
@@ -40,38 +53,40 @@ func (t *tally) add(a answer, name string, ourFailure, oldest time.Time) {
 	}
 	t.answered++
 
-	v, hasCheck := a.checks[name]
+	v, hasCheck := a.checks[b.name]
 	if !hasCheck {
 		v.out = a.out
 	}
 	if !v.out {
 		t.serving++
 	}
-	hasStoppedLooking := !v.began.IsZero() && v.began.Before(oldest)
+	hasStoppedLooking := !v.began.IsZero() && v.began.Before(b.oldest)
 	if hasCheck && !hasStoppedLooking {
-		t.addVote(v, a.first, ourFailure)
+		t.addVote(a, v, b)
 	}
 }
 
-func (t *tally) addVote(v vote, hasRightOfWay bool, ourFailure time.Time) {
+func (t *tally) addVote(a answer, v vote, b ballot) {
 	if v.ok {
 		t.working++
 	}
-	if v.leaving && (v.unable || hasRightOfWay) {
-		t.ahead++
-	}
-	if v.leaving && v.unable && hasRightOfWay {
-		t.leftFirst++
+	if v.everPassed && (b.version == "" || a.detail.Version == b.version) {
+		t.veteransOfOurVersion++
 	}
 	switch {
 	case !v.ok && v.everPassed:
 		t.failing++
-	case v.unable:
+		if a.detail.Refused == nil || slices.Contains(a.detail.Refused, b.name) {
+			t.refusedToo++
+		}
+	case a.away:
+		t.away++
+	case !a.canTakeOver(v, b.sharedTrouble):
 		t.unable++
 	case v.began.IsZero():
 		t.noResult++
 	case !v.ok: // It has never passed, and may be misconfigured.
-	case v.began.After(ourFailure):
+	case v.began.After(b.ourFailure):
 		t.passing++
 	default:
 		t.passedEarlier++

@@ -46,7 +46,10 @@ func isForwarded(req *http.Request) bool {
 // can make, as in a test.
 func isInMemory(req *http.Request) bool {
 	local, _ := req.Context().Value(http.LocalAddrContextKey).(net.Addr)
-	return local != nil && slices.Contains([]string{"pipe", "bufconn", "memory"}, local.Network())
+	if local == nil {
+		return req.RemoteAddr == "" // The handler has been called directly.
+	}
+	return slices.Contains([]string{"pipe", "bufconn", "memory"}, local.Network())
 }
 
 const (

@@ -99,8 +99,8 @@ func (f *Fleet) gatherView() view {
 	answers := f.askForStates(ctx, urls[:min(len(urls), maxViewed)])
 	seen.LeftOut = len(urls) - len(answers) + unresolved
 
-	own := f.reply()
-	self := line{Address: "this replica", Self: true, Able: own.Able, Ready: !own.Out, state: *f.state()}
+	self := lineOf(f.read("", f.reply(f.snapshots(time.Now())), time.Now()))
+	self.Address, self.Self, self.state = "this replica", true, *f.state()
 	listed := map[string]bool{}
 	for _, a := range answers {
 		if a.self {
@@ -130,7 +130,7 @@ func (f *Fleet) askForStates(ctx context.Context, urls []string) []answer {
 		}
 		one, cancel := context.WithTimeout(ctx, viewAskTime)
 		asking.Add(1)
-		f.goAsk(one, url, true, func(a answer) {
+		f.goAsk(one, url, question{State: true}, func(a answer) {
 			cancel()
 			answers[i] = a
 			<-places
@@ -157,6 +157,11 @@ func lineOf(a answer) line {
 		l.Error = safetext.Error(a.err, 120)
 	default:
 		l.Able = !a.unable
+		for _, v := range a.checks {
+			if !v.ok && v.everPassed {
+				l.Able = false
+			}
+		}
 		l.Ready = !a.out
 	}
 	if a.state != nil {
@@ -168,9 +173,10 @@ func lineOf(a answer) line {
 func (s state) bounded() state {
 	shown := s.Checks[:min(len(s.Checks), maxTroubles)]
 	safe := state{
-		Host:  safetext.Line(s.Host, 64),
-		Stage: safetext.Line(s.Stage, 32),
-		More:  max(s.More, 0) + len(s.Checks) - len(shown),
+		Host:    safetext.Line(s.Host, 64),
+		Version: safetext.Line(s.Version, maxNameLen),
+		Stage:   safetext.Line(s.Stage, 32),
+		More:    max(s.More, 0) + len(s.Checks) - len(shown),
 	}
 	for _, c := range shown {
 		if !validate.Name(c.Name) {
@@ -178,6 +184,7 @@ func (s state) bounded() state {
 		}
 		c.Status = safetext.Line(c.Status, 16)
 		c.Reason = safetext.Line(c.Reason, 64)
+		c.Detail = safetext.Line(c.Detail, maxDetailLine)
 		safe.Checks = append(safe.Checks, c)
 	}
 	return safe

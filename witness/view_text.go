@@ -74,6 +74,9 @@ func (l line) summary() (mark, words string) {
 }
 
 func (l line) details() (details []string) {
+	if l.Version != "" {
+		details = append(details, "version "+l.Version)
+	}
 	if l.Stage != "" {
 		details = append(details, l.Stage)
 	}
@@ -81,6 +84,9 @@ func (l line) details() (details []string) {
 		text := c.Name + " " + c.Status
 		if c.Reason != "" {
 			text += ": " + c.Reason
+		}
+		if c.Detail != "" {
+			text += " (" + c.Detail + ")"
 		}
 		if c.Observed {
 			text += " (observed)"

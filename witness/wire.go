@@ -1,6 +1,10 @@
 package witness
 
-import "time"
+import (
+	"encoding/base64"
+	"encoding/json"
+	"time"
+)
 
 // This file is the form of a reply.
 
@@ -11,8 +15,14 @@ const (
 	maxReplyLen = 4 << 10
 	maxNameLen  = 128
 
-	stateHeader = "Witness-State" // asks for the state too
-	maxStateLen = 8 << 10
+	// Anything large goes only to a peer that asks for it, with one of these headers. It does
+	// not count towards maxReplyLen.
+	stateHeader    = "Witness-State"
+	questionHeader = "Witness-Question"
+
+	maxQuestionLen = 2 << 10
+	maxAnswerLen   = 24 << 10
+	maxWholeLen    = 48 << 10
 
 	// entryOverhead is the most that a check takes in a reply, beside its name.
 	entryOverhead = 75
@@ -32,7 +42,53 @@ type reply struct {
 	Able   bool                 `json:"able"`
 	Out    bool                 `json:"out,omitempty"` // not ready
 	Checks map[string]wireCheck `json:"checks"`
-	State  *state               `json:"state,omitempty"`
+	Away   bool                 `json:"away,omitempty"` // out on purpose
+
+	Detail json.RawMessage `json:"detail,omitempty"`
+	State  json.RawMessage `json:"state,omitempty"`
+}
+
+// A question is what a peer asks beyond the reply.
+type question struct {
+	ID      string `json:"id"`
+	Version string `json:"version,omitempty"`
+
+	// Text is for the comparison that Topic names.
+	Topic string          `json:"topic,omitempty"`
+	Text  json.RawMessage `json:"text,omitempty"`
+
+	// Invite asks for a share of the clients within that time.
+	Invite time.Duration `json:"inviteNanos,omitempty"`
+
+	State bool `json:"-"` // It has a header of its own.
+}
+
+func (q question) encode() string {
+	text, _ := json.Marshal(q) // Text that is no JSON gives an empty question, which gets no answer.
+	return base64.StdEncoding.EncodeToString(text)
+}
+
+func decodeQuestion(header string) (q question, ok bool) {
+	if header == "" || len(header) > maxQuestionLen {
+		return q, false
+	}
+	text, err := base64.StdEncoding.DecodeString(header)
+	return q, err == nil && json.Unmarshal(text, &q) == nil && q.ID != ""
+}
+
+// A detail is the part of a reply that only a trusted peer gets, and only if it asks.
+type detail struct {
+	Version string `json:"version,omitempty"`
+
+	// Refused names the checks that fail for their credentials. Nil means that the peer does not say.
+	Refused []string `json:"refused"`
+
+	// Work names the checks that stand for real work, and not for a dependency.
+	Work []string `json:"work,omitempty"`
+
+	// Answer is that of the comparison that Topic names.
+	Topic  string          `json:"topic,omitempty"`
+	Answer json.RawMessage `json:"answer,omitempty"`
 }
 
 type wireCheck struct {

@@ -27,8 +27,15 @@ import (
 
 // What the peers' answers showed. The inner checker's error is wrapped too.
 var (
-	ErrCutOff       = health.WithReason(errors.New("cut off"), "cut off")             // the check fails
-	ErrSharedOutage = health.WithReason(errors.New("shared outage"), "shared outage") // the failure is excused
+	// ErrCutOff says that the fault is this replica's own, so the check fails.
+	ErrCutOff = health.WithReason(errors.New("cut off"), "cut off")
+
+	// ErrSharedOutage says that the peers fail too, so the failure is excused.
+	ErrSharedOutage = health.WithReason(errors.New("shared outage"), "shared outage")
+
+	// ErrStillNeeded says that the fault is this replica's own, but that the fleet cannot do without it.
+	ErrStillNeeded = health.WithReason(errors.New("staying, since too few peers could take the traffic"),
+		"too few peers could take over")
 )
 
 // Config configures a [Fleet]. Only Peers is required.
@@ -40,6 +47,15 @@ type Config struct {
 	// Name vote, so another service that reuses an address does not. Empty
 	// is a name like any other.
 	Name string
+
+	// Version tells this replica's code and configuration from those of another rollout, in at most
+	// 128 bytes. The variable HEALTH_VERSION replaces it. In Kubernetes, give it the label
+	// pod-template-hash. Empty means that no rollout is judged.
+	Version string
+
+	// Private says that the fleet is mounted on a port that strangers cannot reach. Otherwise only
+	// those whom [Fleet.Trusts] knows are told of routes and versions.
+	Private bool
 
 	// Token is a secret that all replicas share. Empty means that anyone may ask
 	// for this replica's reply, and nobody for the view of the fleet: see [Fleet.Trusts].
@@ -74,6 +90,8 @@ func (cfg *Config) mistakes() error {
 	}
 	require(!validate.IsNil(cfg.Peers), "Config.Peers is nil; use Static, DNS or PeersFunc")
 	require(len(cfg.Name) <= maxNameLen && utf8.ValidString(cfg.Name), "Config.Name must be text of at most 128 bytes")
+	require(len(cfg.Version) <= maxNameLen && utf8.ValidString(cfg.Version),
+		"Config.Version or HEALTH_VERSION must be text of at most 128 bytes")
 	if err := bearer.Validate(cfg.Token); err != nil {
 		errs = append(errs, fmt.Errorf("witness: Config.Token %w", err))
 	}

@@ -32,7 +32,9 @@ func Is(req *http.Request, own func(*http.Request) bool) bool {
 
 func isProbePath(path string, reads bool) bool {
 	first, rest, _ := strings.Cut(strings.TrimPrefix(path, "/"), "/")
-	switch first {
+	switch strings.TrimPrefix(first, "_") {
+	case "health", "healthcheck", "ready", "readiness", "live", "liveness":
+		return reads && (rest == "" || rest == "ready" || rest == "live" || rest == "readiness" || rest == "liveness")
 	case "AWS.ALB":
 		return rest == "healthcheck"
 	case "inference.GRPCInferenceService":

@@ -94,7 +94,7 @@ func TestReadinessAloneMovesOnlyNewConnections(t *testing.T) {
 }
 
 func TestABrokenReplicaLosesItsClients(t *testing.T) {
-	forClients(t, []gray.Client{gray.NewConnections}, func(t *testing.T, client gray.Client) {
+	forClients(t, gray.Clients(), func(t *testing.T, client gray.Client) {
 		result := measure(t, "fails", client, gray.Us(), 10*time.Minute)
 		assert.Less(t, result.LostShare(), 0.03)
 		require.NotNil(t, result.ReadyUntil, "it never turned unready")
@@ -122,4 +122,11 @@ func TestARollingRestartLosesNothing(t *testing.T) {
 	forClients(t, gray.Clients(), func(t *testing.T, client gray.Client) {
 		assert.Zero(t, measure(t, "restart", client, gray.Us(), time.Minute).Lost)
 	})
+}
+
+func TestABrokenBackEndCostsATenthOfWhatItWould(t *testing.T) {
+	// Without a check nothing changes as the fault goes on, so one minute tells its share.
+	without := measure(t, "tiers", gray.KeepAlive, gray.NoCheck(), time.Minute)
+	with := measure(t, "tiers", gray.KeepAlive, gray.Us(), 10*time.Minute)
+	assert.Less(t, with.LostShare(), without.LostShare()/10)
 }
