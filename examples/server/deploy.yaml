@@ -23,6 +23,12 @@
 #   Tolerance belongs in the grace, not in failureThreshold, which would delay
 #   every other reason to leave as well.
 #
+# Rollouts (docs/rollouts.md)
+#   HEALTH_VERSION changes with the pod template. One pod of a new version turns ready, and the
+#   others wait until its requests have proved no worse than the old pods'. With maxUnavailable 0
+#   and maxSurge 1, a bad version costs one old pod. A trial takes 180s at most, so the deadline
+#   of 240s is missed only by a version that is held.
+#
 # Restarts
 #   Startup may take 60 x 1s. Liveness does not depend on etcd, and restarts
 #   the container after 3 failures x 10s.
@@ -40,6 +46,7 @@ metadata:
   name: server
 spec:
   replicas: 3
+  progressDeadlineSeconds: 240
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   selector:
@@ -62,6 +69,9 @@ spec:
           env:
             - {name: HEALTH_PROBE_ADDR, value: ":8081"}
             - {name: HEALTH_PEERS, value: "server-peers:8081"}
+            - name: HEALTH_VERSION
+              valueFrom:
+                fieldRef: {fieldPath: "metadata.labels['pod-template-hash']"}
             - {name: HEALTH_DIRS, value: "/etc/health/fleet,/etc/health/pod"}
             - name: ERROR_TOKEN
               valueFrom:
@@ -130,7 +140,8 @@ spec:
     - {name: http, port: 80, targetPort: http}
     - {name: grpc, port: 9090, targetPort: grpc}
 ---
-# How the replicas find one another. It must list the unready ones too.
+# How the replicas find one another. It must list the unready ones too. The "tcp-" in the
+# port's name tells Istio to pass on a request that is addressed to one pod.
 apiVersion: v1
 kind: Service
 metadata:
@@ -140,4 +151,4 @@ spec:
   publishNotReadyAddresses: true
   selector: {app: server}
   ports:
-    - {name: http-probes, port: 8081, targetPort: probes}
+    - {name: tcp-probes, port: 8081, targetPort: probes}
