@@ -71,6 +71,9 @@ type rollout struct {
 	askedAt       time.Time
 	enforcedUntil time.Time // The check is known to be enforced until then.
 	hasToldOfPass bool
+
+	// overruled is set while the check is not enforced, and until an enforced attempt finds an old replica ready.
+	overruled bool
 }
 
 func (r *rollout) Validate() error {
@@ -108,23 +111,21 @@ func (r *rollout) Check(ctx context.Context) error {
 	}
 	r.c.mu.Lock()
 	defer r.c.mu.Unlock()
-	return r.resultLocked()
+	return r.resultLocked(check.Mode)
 }
 
 // step asks the peers if that is due, and moves the machine by their answers.
 func (r *rollout) step(ctx context.Context, reg *health.Registry, check health.Check) error {
 	c, t := r.c, &r.trial
 	canServe, works := r.otherChecks(reg, check.Name)
+	isReady := reg.IsReady()
 
 	c.mu.Lock()
 	now := time.Now()
 	c.sampler.keepRunningFor(c, reg, check, forRollout)
 	c.sampleIfStaleLocked()
 	t.born = cmp.Or(t.born, now)
-	r.enforcedUntil = time.Time{}
-	if check.Mode == health.Enforce {
-		r.enforcedUntil = now.Add(check.Interval).Add(2 * check.Timeout)
-	}
+	r.noteModeLocked(check, isReady, now)
 	if t.phase == pending && t.claim == noClaim && canServe {
 		t.claim = wantsTurn
 	}
@@ -155,13 +156,29 @@ func (r *rollout) step(ctx context.Context, reg *health.Registry, check health.C
 		return nil
 	}
 	s := r.surveyLocked(round)
-	s.canServe, s.works = canServe, works
+	s.canServe, s.works, s.overruled = canServe, works, r.overruled
+	if check.Mode == health.Enforce && len(s.old) > 0 {
+		r.overruled = false
+	}
 	before := t.phase
 	t.hear(s, &c.history, r.askedAt)
 	if t.phase != before {
 		r.afterChangeLocked(before, s)
 	}
 	return nil
+}
+
+// noteModeLocked learns whether the check is enforced. One that is off makes no attempts, but the
+// first attempt after that finds the replica ready although its version is held.
+func (r *rollout) noteModeLocked(check health.Check, isReady bool, now time.Time) {
+	wasOff := r.trial.phase == held && isReady
+	if wasOff || check.Mode != health.Enforce {
+		r.overruled = true
+	}
+	r.enforcedUntil = time.Time{}
+	if check.Mode == health.Enforce {
+		r.enforcedUntil = now.Add(check.Interval).Add(2 * check.Timeout)
+	}
 }
 
 // otherChecks reports whether the replica would be ready but for this check, and whether all its dependencies work.
@@ -183,7 +200,9 @@ func (r *rollout) isDueLocked(now time.Time) bool {
 	switch r.trial.phase {
 	case proven:
 		return !r.hasToldOfPass
-	case held, unopposed:
+	case held:
+		return r.overruled || now.Sub(r.askedAt) >= slowPace
+	case unopposed:
 		return now.Sub(r.askedAt) >= slowPace
 	default:
 		return true
@@ -241,7 +260,7 @@ func (r *rollout) afterChangeLocked(before phase, s survey) {
 	}
 }
 
-func (r *rollout) resultLocked() error {
+func (r *rollout) resultLocked(mode health.Mode) error {
 	t := &r.trial
 	switch t.phase {
 	case pending:
@@ -249,7 +268,11 @@ func (r *rollout) resultLocked() error {
 	case onTrial:
 		return health.Degraded(health.WithReason(errors.New(t.why), reasonOnTrial))
 	case held:
-		return health.NoGrace(health.WithReason(errors.New(r.heldLocked()), reasonBadVersion))
+		verdict := health.WithReason(errors.New(r.heldLocked()), reasonBadVersion)
+		if r.overruled && mode == health.Enforce {
+			return health.Degraded(verdict) // It goes on serving until it has seen that an old replica can.
+		}
+		return health.NoGrace(verdict)
 	default:
 		return nil
 	}

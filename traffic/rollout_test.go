@@ -217,6 +217,66 @@ func TestNothingElseWaits(t *testing.T) {
 	}
 }
 
+func TestAnOverruledVersionStaysWhenTheCheckIsEnforcedAgain(t *testing.T) {
+	for _, mode := range []string{"observe", "off"} {
+		t.Run(mode, func(t *testing.T) {
+			inWorlds(t, []int{3}, func(t *testing.T, w *world) {
+				d := w.deploy(3, exampleStrategy, "new", w.build(badBuilds["fails a busy route"]))
+				w.pass(time.Minute)
+				setMode(t, mode, w.pods...)
+				d.start = func(version string) *pod {
+					p := w.addPod(version, badBuilds["fails a busy route"])
+					setMode(t, mode, p)
+					return p
+				}
+				w.until(time.Minute, "it is complete", d.isComplete)
+
+				setMode(t, "enforce", w.pods...)
+				for range 90 {
+					w.pass(time.Second)
+					require.Len(t, w.ready, 3)
+				}
+			})
+		})
+	}
+}
+
+func TestAVerdictStandsIfItIsEnforcedAgainWhileTheOldVersionServes(t *testing.T) {
+	inWorlds(t, []int{3}, func(t *testing.T, w *world) {
+		d := w.deploy(3, exampleStrategy, "new", w.build(badBuilds["fails a busy route"]))
+		w.pass(time.Minute)
+		w.everySecond = nil
+		setMode(t, "observe", w.pods...)
+		w.pass(5 * time.Second)
+		setMode(t, "enforce", w.pods...)
+		w.pass(30 * time.Second)
+		assert.ElementsMatch(t, d.pods(false), w.ready)
+
+		for _, p := range d.pods(false) {
+			p.delete()
+		}
+		w.pass(30 * time.Second)
+		for _, p := range d.pods(true) {
+			assert.Equal(t, "bad version", p.result("rollout").Reason)
+		}
+	})
+}
+
+// setMode gives the check "rollout" a mode, as an edit of the ConfigMap does.
+func setMode(t *testing.T, mode string, pods ...*pod) {
+	for _, p := range pods {
+		require.NoError(t, p.reg.Override(map[string]string{"HEALTH_ROLLOUT_MODE": mode}))
+	}
+}
+
+func TestAReplicaOnTrialDoesNotSayThatItWaits(t *testing.T) {
+	inWorlds(t, []int{3}, func(t *testing.T, w *world) {
+		p := w.addPod("new", answersQuickly)
+		w.until(10*time.Second, "it is on trial", p.reg.IsReady)
+		assert.EqualError(t, p.result("rollout").Err, "version new is being compared with version old")
+	})
+}
+
 func TestAFirstDeploymentIsReadyAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t, 3, 0)

@@ -133,6 +133,10 @@ type survey struct {
 
 	// canServe says that nothing but the rollout holds this replica back, and works that all its checks work.
 	canServe, works bool
+
+	// overruled says that a person has let this replica serve whatever the verdict, and that the
+	// other versions may have gone because of that.
+	overruled bool
 }
 
 // hear moves the machine by one round.
@@ -157,10 +161,19 @@ func (t *trial) hear(s survey, h *history, now time.Time) {
 	case t.phase == held:
 		t.awaitRetry(s, now)
 	case t.phase == unopposed:
-		t.enter(onTrial, now)
+		t.beginTrial(s, now)
 	default:
 		t.judge(s, h, now)
 	}
+}
+
+func (t *trial) beginTrial(s survey, now time.Time) {
+	t.why = t.comparedWith(s)
+	t.enter(onTrial, now)
+}
+
+func (t *trial) comparedWith(s survey) string {
+	return fmt.Sprintf("version %s is being compared with version %s", printable(t.self.Version), printable(s.old[0].Version))
 }
 
 func (t *trial) pass(warning string, now time.Time) {
@@ -176,6 +189,9 @@ func (t *trial) hold(now time.Time) {
 // withoutOldReplicas lets a version serve that has nobody to wait for.
 func (t *trial) withoutOldReplicas(s survey, now time.Time) {
 	switch {
+	case t.bad != "" && s.overruled:
+		// If the verdict outlived the old replicas, enforcing the check again would take the whole fleet out.
+		t.pass("it was held, but the check was not enforced, and no other version is ready now", now)
 	case t.bad != "" && t.phase != unopposed:
 		if now.Sub(t.sawAnswer) >= silenceLimit {
 			t.enter(unopposed, now)
@@ -206,21 +222,21 @@ func (t *trial) awaitTurn(s survey, now time.Time) {
 	if s.large {
 		places = 1 // The new replicas ask different samples, and so get turns from several old ones.
 	}
-	t.why = fmt.Sprintf("version %s waits while another of its replicas is compared with version %s",
+	t.why = fmt.Sprintf("version %s is compared with version %s on a few replicas first, and this one waits",
 		printable(t.self.Version), printable(s.old[0].Version))
 	switch {
 	case !s.canServe:
 		t.claim = noClaim
 		t.why = "it asks for its turn once its other checks pass"
 	case s.works && needRelief(s.old):
-		t.enter(onTrial, now)
+		t.beginTrial(s, now)
 	case !t.isNamed(s, places):
 		t.claim = wantsTurn
 	case t.claim < takesTurn:
 		t.claim = takesTurn
 	default:
 		t.claim = hasTurn
-		t.enter(onTrial, now)
+		t.beginTrial(s, now)
 	}
 }
 
@@ -250,7 +266,7 @@ func (t *trial) awaitRetry(s survey, now time.Time) {
 	case t.claim < hasTurn: // The one before us has gone. Its pause begins anew.
 		t.claim, t.entered = hasTurn, now
 	case s.canServe && now.Sub(t.entered) >= retryPause(t.convictions) && !needRelief(s.old):
-		t.enter(onTrial, now)
+		t.beginTrial(s, now)
 	}
 }
 
@@ -259,7 +275,7 @@ func (t *trial) judge(s survey, h *history, now time.Time) {
 	old := asOnePeer(s.old)
 	theirs := old.report.Summary
 	them := "version " + printable(s.old[0].Version)
-	t.why = fmt.Sprintf("version %s is being compared with %s", printable(t.self.Version), them)
+	t.why = t.comparedWith(s)
 	if theirs.Count() >= compare.Enough {
 		t.inquiry.reference = theirs
 	}
