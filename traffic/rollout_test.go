@@ -2,6 +2,7 @@ package traffic_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -11,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/health/health"
+	"github.com/health/health/drain"
 )
 
 var badBuilds = map[string]handler{
@@ -150,6 +152,27 @@ func TestAGoodRolloutIsHardlyDelayed(t *testing.T) {
 			})
 		}
 	}
+}
+
+// HTTP clients find a new pod sooner than those of gRPC, so it may be busy and still lack a route.
+func TestATrialThatLacksOnlyARouteAsksForClientsSoon(t *testing.T) {
+	inWorlds(t, []int{3}, func(t *testing.T, w *world) {
+		w.keepConnections(30)
+		kept := w.clients
+		w.addClient(&client{rate: 60, routes: kept[0].routes})
+		w.addClient(&client{rate: 60, routes: kept[0].routes})
+		w.addClient(&client{rate: 120, routes: []string{"/shop.Orders/List"}, pinned: w.pods[0]})
+		w.pass(20 * time.Second)
+		before := map[*client]*drain.Client{}
+		for _, c := range kept {
+			before[c] = c.conn
+		}
+
+		w.addPod("new", answersQuickly)
+		w.until(30*time.Second, "every client has reconnected", func() bool {
+			return !slices.ContainsFunc(kept, func(c *client) bool { return c.conn == before[c] })
+		})
+	})
 }
 
 func TestNothingElseWaits(t *testing.T) {

@@ -345,9 +345,12 @@ func (t *trial) askForClientsIfNeeded(h *history, theirs compare.Summary, replic
 	}
 	windows := h.since(t.entered)
 	getsNextToNothing := marksIn(windows).requests*int64(replicas)*4 < theirs.Count()
-	seesTooLittle := lasted >= firstInvitation+invitationGap && (len(clientsIn(windows)) < 2 ||
-		compare.Compare(h.summary(windows), theirs, t.inquiry.rules).Coverage < 0.8)
-	t.wantsClients = getsNextToNothing || seesTooLittle
+	lacksRoutes := compare.Compare(h.summary(windows), theirs, t.inquiry.rules).Coverage < 0.8
+	seesTooLittle := lasted >= firstInvitation+invitationGap && (lacksRoutes || len(clientsIn(windows)) < 2)
+
+	// A replica that is under no suspicion could pass by now, so it does not wait for chance to bring the other routes.
+	waitsForRoutes := lacksRoutes && lasted >= shortestTrial && !t.inquiry.isOpen()
+	t.wantsClients = getsNextToNothing || seesTooLittle || waitsForRoutes
 }
 
 // asOnePeer pools the old replicas, since it is their version that we are compared with.
