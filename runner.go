@@ -68,13 +68,13 @@ func (r *Registry) onAlarm() {
 // work runs on a worker, which is counted as free already. It begins by handing
 // in what the call c has got, unless c is nil.
 func (r *Registry) work(c *call, got outcome.Reading) {
-	for busy := true; busy; {
+	for moreIsDue := true; moreIsDue; {
 		r.locked(func(now counted.Moment) {
 			if c != nil {
 				r.finishLocked(c, &got, now)
 			}
-			c, busy = r.nextCallLocked(now)
-			if c != nil || !busy {
+			c, moreIsDue = r.nextCallLocked(now)
+			if c != nil || !moreIsDue {
 				r.schedule.free.Add(-1)
 			}
 		})
@@ -85,8 +85,8 @@ func (r *Registry) work(c *call, got outcome.Reading) {
 }
 
 // nextCallLocked wakes entries until one has a call to make. It leaves off after a
-// few, so that nobody waits long for the lock; busy is false if none is due.
-func (r *Registry) nextCallLocked(now counted.Moment) (c *call, busy bool) {
+// few, so that nobody waits long for the lock; moreIsDue is false if none is due.
+func (r *Registry) nextCallLocked(now counted.Moment) (c *call, moreIsDue bool) {
 	for i := 0; i < 32 && c == nil; i++ {
 		switch e, due := r.schedule.queue.First(); {
 		case due > now.Real:

@@ -83,7 +83,7 @@ type mover struct {
 
 	// Only look uses the rest.
 	leftAt       time.Time // It is zero while the replica is ready.
-	cutOff       time.Time // This is the acceptedBefore of the order for that absence.
+	sentAwayAt   time.Time // Those who had connected by then are sent away. It may be zero.
 	kubeletKnows time.Time // This is when a slow kubelet has taken the pod out. It may be zero.
 	sharing      *order    // This is the latest order for a replica that has arrived.
 }
@@ -107,7 +107,7 @@ func (m *mover) look() {
 	var next *order
 	if m.d.reg.IsReady() {
 		m.wasReady.Store(true)
-		m.leftAt, m.cutOff, m.kubeletKnows = time.Time{}, time.Time{}, time.Time{}
+		m.leftAt, m.sentAwayAt, m.kubeletKnows = time.Time{}, time.Time{}, time.Time{}
 		next = m.orderWhileReady()
 	} else if m.wasReady.Load() {
 		next = m.orderWhileOut()
@@ -145,28 +145,28 @@ func (m *mover) orderWhileOut() *order {
 	}
 
 	now := time.Now()
-	if m.cutOff.IsZero() {
-		m.cutOff = now
+	if m.sentAwayAt.IsZero() {
+		m.sentAwayAt = now
 		m.d.log.Add(slog.LevelInfo, "health drain: the replica has left, so its clients are told to reconnect", nil,
 			"requests_fail", advice.Failing)
 	}
 	m.allowForSlowKubelet(now)
-	next := &order{acceptedBefore: m.cutOff, urgency: gently}
+	next := &order{acceptedBefore: m.sentAwayAt, urgency: gently}
 	if advice.Failing {
 		next.urgency = byForce
 	}
 	return next
 }
 
-// allowForSlowKubelet moves the cut-off, once, if a kubelet probes so seldom that the pod was
+// allowForSlowKubelet sends the clients away a second time if a kubelet probes so seldom that the pod was
 // still in its Service when the clients were sent away. Some of them will have come back.
 func (m *mover) allowForSlowKubelet(now time.Time) {
 	if m.kubeletKnows.IsZero() && m.kubeletProbes.Load() >= kubeletFailures {
 		m.kubeletKnows = now.Add(kubeletLag)
 	}
-	wasTooSoon := m.kubeletKnows.After(m.cutOff.Add(2 * kubeletLag))
+	wasTooSoon := m.kubeletKnows.After(m.sentAwayAt.Add(2 * kubeletLag))
 	if wasTooSoon && !now.Before(m.kubeletKnows) {
-		m.cutOff = now
+		m.sentAwayAt = now
 	}
 }
 

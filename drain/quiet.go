@@ -123,7 +123,7 @@ type activity struct {
 	needed time.Duration
 }
 
-// activityUntil takes only the visits that arrived up to end for undecided.
+// activityUntil returns what the requests show now. Visits that arrive after end never count as undecided.
 func (a *arrivals) activityUntil(end time.Time) activity {
 	var longest time.Duration
 	if slowest := a.slowest.Load(); slowest.isRecent() {

@@ -31,22 +31,23 @@ func (d *Drainer) Shutdown(servers ...Server) error {
 	if !d.began.CompareAndSwap(nil, &began) {
 		return errors.New("drain: Shutdown has already been called")
 	}
-	s := &shutdown{Drainer: d, began: began, parts: parts, partErrs: make([]error, len(parts))}
+	s := &shutdown{Drainer: d, start: began, parts: parts, partErrs: make([]error, len(parts))}
 	return s.run()
 }
 
 // A shutdown is one call of Shutdown.
 type shutdown struct {
 	*Drainer
-	began    time.Time
+	start    time.Time
 	parts    []Part
 	partErrs []error // Each is written by the goroutine that stops the part at that index.
 }
 
 func (s *shutdown) run() error {
-	ctx, cancel := context.WithDeadline(context.Background(), s.began.Add(s.cfg.Timeout))
+	ctx, cancel := context.WithDeadline(context.Background(), s.start.Add(s.cfg.Timeout))
 	defer cancel()
-	defer runBy(s.cfg.Timeout-2*s.cfg.moment(), func() { close(s.lastCall) })()
+	giveLastCall := runBy(s.cfg.Timeout-2*s.cfg.moment(), func() { close(s.lastCall) })
+	defer giveLastCall()
 	notLive := s.postMortem()
 	unattached := s.reportUnattached(s.parts)
 
@@ -55,10 +56,12 @@ func (s *shutdown) run() error {
 
 	s.awaitClients()
 	close(s.stopping)
-	defer s.closeSpareConns()()
+	acceptSpareConns := s.closeSpareConns()
+	defer acceptSpareConns()
 	// Closing the registry ends gRPC's health streams, which hold a server up. But a
 	// client fails its calls if its stream ends before it has been told to leave.
-	defer runBy(2*s.cfg.moment(), s.closeRegistry)()
+	closeRegistry := runBy(2*s.cfg.moment(), s.closeRegistry)
+	defer closeRegistry()
 
 	s.stopServers(ctx, unattached != nil)
 	stillRunning := s.awaitHandlers(ctx)
@@ -80,7 +83,7 @@ func (s *shutdown) begin(ctx context.Context, stage Stage) <-chan struct{} {
 	var parts sync.WaitGroup
 	for i, part := range s.parts {
 		if part.Stage == stage {
-			parts.Go(func() { s.partErrs[i] = part.stop(ctx, s.began) })
+			parts.Go(func() { s.partErrs[i] = part.stop(ctx, s.start) })
 		}
 	}
 	stopped := make(chan struct{})
@@ -94,11 +97,11 @@ func (s *shutdown) begin(ctx context.Context, stage Stage) <-chan struct{} {
 // awaitClients waits while the balancers notice, and the clients are sent away.
 func (s *shutdown) awaitClients() {
 	level, msg := slog.LevelInfo, "drain: requests have stopped; shutting down"
-	if !s.arrivals.awaitQuiet(s.began) {
+	if !s.arrivals.awaitQuiet(s.start) {
 		level = slog.LevelWarn
 		msg = "drain: requests may still arrive, but the rest of the time is needed to finish them; shutting down"
 	}
-	s.log.Add(level, msg, nil, "waited", time.Since(s.began).Round(time.Millisecond))
+	s.log.Add(level, msg, nil, "waited", time.Since(s.start).Round(time.Millisecond))
 }
 
 // stopServers runs the stages Servers and InnerServers. An unattached server may have
@@ -142,7 +145,7 @@ func (s *shutdown) awaitHandlers(ctx context.Context) error {
 
 // timeToPart returns how long the last two stages may take from now.
 func (s *shutdown) timeToPart() time.Duration {
-	return min(partingTime, s.cfg.Timeout+s.cfg.overtime()-time.Since(s.began))
+	return min(partingTime, s.cfg.Timeout+s.cfg.overtime()-time.Since(s.start))
 }
 
 // closeRegistry waits for a log that blocks only for a twentieth of Timeout.

@@ -34,7 +34,7 @@ func (c *Checker) Check(ctx context.Context) error {
 		return ctx.Err()
 	}
 	c.mu.Lock()
-	c.sampler.keepRunning(c, reg, check)
+	c.sampler.keepRunning(c, reg, check, forRequests)
 	c.sampleIfStaleLocked()
 	c.mu.Unlock()
 	if c.peers == nil {

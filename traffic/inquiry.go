@@ -10,8 +10,8 @@ import (
 
 // This file finds out whether a trouble is this replica's own. It does no I/O and reads no clock.
 //
-// The replica is at fault only if its requests suffer before, while and after those of the others do
-// not. No trouble that all share can look like that, however it begins or ends.
+// The replica is at fault only if its requests suffer while those of the others do not, twice in a
+// row. A trouble that all share does not look like that, however it begins or ends.
 
 const (
 	// A trouble must have lasted this long before the peers are asked. Slowness needs longer, since a
@@ -19,8 +19,11 @@ const (
 	shortestFailure  = 2 * time.Second
 	shortestSlowness = 6 * time.Second
 
-	// confirming is how many further requests must suffer likewise, after the peers have spoken.
-	confirming = 10
+	// accusationLife is how long an accusation may wait for its confirmation.
+	accusationLife = 3 * time.Minute
+
+	// someRequests is the fewest that say anything of a client or a peer.
+	someRequests = 10
 
 	// sharedLately is for how long a shared trouble excuses ours, since it does not end everywhere at once.
 	sharedLately = 30 * time.Second
@@ -105,7 +108,7 @@ func (q *inquiry) update(h *history) {
 	case requests < compare.Enough:
 	case share < compare.Noticeable*3/4 && shareNow < compare.Noticeable:
 		q.close()
-	case shareNow >= 0.6 && shareNow >= 2.5*share && q.accusedAt.IsZero():
+	case shareNow >= 0.6 && shareNow >= 2.5*share && !q.isAccused():
 		q.since = newest // A graver trouble has begun, which the lesser one would water down.
 	case marksIn(h.since(h.sampled.Add(-recentSpan))).requests >= historyRequests && h.sampled.Sub(q.since) > recentSpan:
 		q.since = h.sampled.Add(-recentSpan)
@@ -114,7 +117,11 @@ func (q *inquiry) update(h *history) {
 
 // isRipe reports whether the suspicion has lasted long enough, and covers enough requests, to ask the peers.
 func (q *inquiry) isRipe(h *history) bool {
-	if !q.isOpen() || h.sampled.Sub(q.since) < shortestFailure {
+	shortest := shortestFailure
+	if q.isAccused() {
+		shortest = sampleEvery
+	}
+	if !q.isOpen() || h.sampled.Sub(q.since) < shortest {
 		return false
 	}
 	_, requests := q.troubledShare(h, h.since(q.since))
@@ -169,7 +176,8 @@ func (q *inquiry) voteOf(p peer, mine compare.Summary) vote {
 
 	result := compare.Compare(mine, p.report.Summary, q.rules)
 	theirs := p.report.Total()
-	theyLose := float64(theirs.Failed+theirs.GaveUp) >= compare.Noticeable/2*float64(max(theirs.Count(), 1))
+	theirLoss := theirs.Failed + theirs.GaveUp
+	theyLose := theirLoss >= 5 && theirLoss*12 >= theirs.Count() // Fewer may be bad luck.
 	switch {
 	case p.report.Strained && (result.Kind == compare.ByTime || result.Verdict == compare.Alike):
 		return suffersToo
@@ -199,7 +207,7 @@ func (q *inquiry) weigh(h *history, peers []peer, them string) (finding, string)
 	votes := fmt.Sprintf("of %d peers, %d clearly do better and %d have the same trouble", len(peers), better, suffering)
 
 	switch {
-	case suffering > better:
+	case suffering > better && 3*suffering >= alike+len(byVote[cannotTell]):
 		q.noteShared(pooled(byVote[suffersToo]), h.sampled)
 		return everyones, votes
 	case alike > better:
@@ -220,7 +228,7 @@ func (q *inquiry) weigh(h *history, peers []peer, them string) (finding, string)
 	}
 	byTime := found.Kind == compare.ByTime
 	switch {
-	case byTime && h.sampled.Sub(q.since) < shortestSlowness:
+	case byTime && !q.isAccused() && h.sampled.Sub(q.since) < shortestSlowness:
 		return tooLittle, why
 	case q.wasSharedLately(mine, h.sampled):
 		return everyones, votes + ", but they had it a moment ago"
@@ -261,7 +269,7 @@ func (q *inquiry) isOneClients(h *history, windows []window, theirs compare.Summ
 	}
 	rest := h.summarize(windows, func(t *tally) bool { return t.client != clients[0] })
 	without := compare.Compare(rest, theirs, q.rules)
-	if without.Requests >= confirming {
+	if without.Requests >= someRequests {
 		if len(theirs.Routes) == 0 {
 			total := rest.Total()
 			return float64(total.Failed+total.GaveUp+total.Waiting) < compare.Noticeable*float64(total.Count())
@@ -289,28 +297,13 @@ func isCold(h *history, mine compare.Summary, peers []peer) bool {
 	return isNew && peersAreOlder || h.trend.isImproving()
 }
 
-// A confirmation is what the requests since an accusation show.
-type confirmation uint8
+// accuse notes that the peers have been found to do better. The same must now be found again, on
+// fresh requests alone. A long span can mislead if the replicas were busy at different times in it.
+func (q *inquiry) accuse(h *history) { q.since, q.accusedAt = h.sampled, h.sampled }
 
-const (
-	notYetKnown confirmation = iota
-	confirmed
-	refuted
-)
+func (q *inquiry) isAccused() bool { return !q.accusedAt.IsZero() }
 
-func (q *inquiry) confirmation(h *history) confirmation {
-	windows := h.since(q.accusedAt)
-	result := compare.Compare(h.summary(windows), q.theirs, q.rules)
-	share := result.Excess
-	if len(q.theirs.Routes) == 0 {
-		share, _ = q.troubledShare(h, windows)
-	}
-	switch {
-	case result.Requests >= confirming && share >= q.found.Excess/2:
-		return confirmed
-	case result.Requests >= 4*confirming || h.sampled.Sub(q.accusedAt) > 2*time.Minute:
-		return refuted
-	default:
-		return notYetKnown
-	}
+// outlasts reports whether an accusation still stands after a finding that is not ours.
+func (q *inquiry) outlasts(found finding, h *history) bool {
+	return found == tooLittle && h.sampled.Sub(q.accusedAt) < accusationLife
 }

@@ -192,23 +192,31 @@ func TestAColdReplicaGetsTheRequestsThatItNeeds(t *testing.T) {
 	}
 }
 
-func TestAFleetNearItsCapacityKeepsASlowReplica(t *testing.T) {
+// The clients' patience is only just above the slow replica's time, so a queue soon costs requests.
+func TestAFleetNearItsCapacityTakesASlowReplicaBack(t *testing.T) {
 	for _, keeps := range []bool{false, true} {
-		inWorlds(t, []int{4}, func(t *testing.T, w *world) {
-			for _, p := range w.pods {
-				p.capacity = 20 / 0.9
-			}
-			if keeps { // So many connections spread evenly enough for a fleet this full.
-				w.keepConnections(2000)
-			}
-			w.setPatience(2 * time.Second)
-			w.pass(2 * time.Minute)
-			without, _ := w.measure(func() { w.pass(2 * time.Minute) })
-			w.pods[0].handler = answersAfter(1500 * time.Millisecond / 2)
-			lost, _ := w.measure(func() { w.pass(10 * time.Minute) })
-			t.Logf("%.2f%% lost, and %.2f%% before the fault; out %d times", 100*lost, 100*without, w.timesOut())
-			assert.Less(t, lost, 0.01)
-		})
+		for _, tc := range []struct {
+			load           float64 // It multiplies the usual twenty requests a second.
+			slow, patience time.Duration
+		}{{1, 2500 * time.Millisecond, 3 * time.Second}, {5, 700 * time.Millisecond, time.Second}} {
+			inWorlds(t, []int{4}, func(t *testing.T, w *world) {
+				for _, c := range w.clients {
+					c.rate *= tc.load
+				}
+				for _, p := range w.pods {
+					p.capacity = 20 * tc.load / 0.9
+				}
+				if keeps { // So many connections spread evenly enough for a fleet this full.
+					w.keepConnections(2000)
+				}
+				w.pass(90 * time.Second)
+				w.setPatience(tc.patience)
+				w.pods[0].handler = answersAfter(tc.slow)
+				lost, _ := w.measure(func() { w.pass(10 * time.Minute) })
+				t.Logf("%.2f%% lost; out %d times", 100*lost, w.timesOut())
+				assert.Less(t, lost, 0.01)
+			})
+		}
 	}
 }
 

@@ -122,7 +122,7 @@ func (r *rollout) step(ctx context.Context, reg *health.Registry, check health.C
 
 	c.mu.Lock()
 	now := time.Now()
-	c.sampler.keepRunningFor(c, reg, check, forRollout)
+	c.sampler.keepRunning(c, reg, check, forRollout)
 	c.sampleIfStaleLocked()
 	t.born = cmp.Or(t.born, now)
 	r.noteModeLocked(check, isReady, now)
@@ -130,7 +130,8 @@ func (r *rollout) step(ctx context.Context, reg *health.Registry, check health.C
 		t.claim = wantsTurn
 	}
 	isDue, wantsClients := r.isDueLocked(now), t.wantsClients
-	q := rolloutQuestion{question: question{Span: t.span(now)}, Claim: t.claim, Bad: t.bad, Proven: t.phase == proven}
+	q := rolloutQuestion{Claim: t.claim, Bad: t.bad, BadRoute: t.badRoute, Proven: t.phase == proven}
+	q.Span = t.span(now)
 	c.mu.Unlock()
 
 	if wantsClients && c.fleet.Invite(ctx, 2*urgentInviteTime) {
@@ -152,7 +153,8 @@ func (r *rollout) step(ctx context.Context, reg *health.Registry, check health.C
 	defer c.mu.Unlock()
 	r.askedAt = time.Now()
 	if t.phase == proven {
-		r.hasToldOfPass = true
+		heard := slices.ContainsFunc(round.Peers, func(p witness.Peer) bool { return p.Answer != nil })
+		r.hasToldOfPass = heard || r.askedAt.Sub(t.entered) > placeLife
 		return nil
 	}
 	s := r.surveyLocked(round)
@@ -212,7 +214,11 @@ func (r *rollout) isDueLocked(now time.Time) bool {
 // surveyLocked reads a round, and learns which versions have proved themselves.
 func (r *rollout) surveyLocked(round *witness.Round) survey {
 	t := &r.trial
-	s := survey{refused: round.Refused > 0, large: round.Listed > int(witness.AllPeers)}
+	s := survey{
+		refused: round.Refused > 0,
+		unsure:  round.Silent > 0 || round.LookupFailed,
+		large:   round.Listed > int(witness.AllPeers),
+	}
 	for _, p := range round.Peers {
 		said := new(rolloutReport)
 		if p.Version == "" || json.Unmarshal(p.Answer, said) != nil || !said.IsWellFormed() {
@@ -227,6 +233,10 @@ func (r *rollout) surveyLocked(round *witness.Round) survey {
 			continue
 		}
 		s.othersAlive = true
+		if said.Bad != "" {
+			s.bad = checkkit.Line(said.Bad, maxWhy)
+			s.badRoute = said.BadRoute[:min(len(said.BadRoute), compare.MaxName)]
+		}
 		isProven := slices.Contains(said.Proven, p.Version)
 		judgesUs := isProven || said.Incumbent && said.Uptime > time.Since(t.born)
 		if !judgesUs || !p.Ready {
@@ -234,7 +244,6 @@ func (r *rollout) surveyLocked(round *witness.Round) survey {
 		}
 		r.register.prove(p.Version) // It has served, so going back to it needs no trial.
 		s.old = append(s.old, oldReplica{peer{p, &said.report}, said})
-		s.bad = cmp.Or(s.bad, checkkit.Line(said.Bad, maxWhy))
 	}
 	slices.SortFunc(s.old, func(a, b oldReplica) int { return cmp.Compare(a.ID, b.ID) })
 	s.proven = r.register.isProven(t.self.Version)
@@ -287,10 +296,6 @@ func (r *rollout) judgesLocked() bool {
 	return r != nil && (r.trial.phase == onTrial || r.trial.phase == held) && time.Now().Before(r.enforcedUntil)
 }
 
-func (r *rollout) isUrgentLocked() bool {
-	return r.peers != nil && r.isDueLocked(time.Now())
-}
-
 // observeLocked is called after each sample. A nil rollout observes nothing.
 func (r *rollout) observeLocked() {
 	if r != nil && r.trial.phase == onTrial {
@@ -331,7 +336,7 @@ func (r *rollout) Answer(from witness.Asker, text json.RawMessage) json.RawMessa
 	if from.Version != t.self.Version {
 		said.report = c.reportLocked(q.Span)
 		said.Overloaded = c.sampler.condition.reason == reasonSlow && said.Strained
-		said.Queue, said.Bad = r.register.hear(from.ID, from.Version, q, now)
+		r.register.hear(from.ID, from.Version, q, &said, now)
 	}
 	said.Proven = r.register.proven
 	return encode(said)

@@ -391,3 +391,27 @@ func rollOutAGoodBuild(t *testing.T, seed uint64) {
 		return d.isComplete()
 	})
 }
+
+func TestAPodThatCannotReachTheOldOnesReleasesNothing(t *testing.T) {
+	for name, silence := range map[string]time.Duration{"for a moment": 5 * time.Second, "for minutes": 2 * time.Minute} {
+		t.Run(name, func(t *testing.T) {
+			inWorlds(t, []int{3}, func(t *testing.T, w *world) {
+				d := w.deploy(3, exampleStrategy, "bad", w.build(failsEverything))
+				w.pass(40 * time.Second)
+				w.everySecond = nil
+				siblings := d.pods(true)
+
+				stray := w.newPod("bad", failsEverything)
+				stray.isDeaf.Store(true)
+				stray.reg.Start()
+				w.pass(silence)
+				assert.Equal(t, silence > time.Minute, stray.reg.IsReady())
+				stray.isDeaf.Store(false)
+				w.pass(time.Minute)
+				for _, p := range siblings[1:] {
+					assert.Equal(t, "bad version", p.result("rollout").Reason)
+				}
+			})
+		})
+	}
+}

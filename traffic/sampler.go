@@ -46,13 +46,8 @@ const (
 	forHandlers
 )
 
-// keepRunning is for the start of an attempt of the check of requests.
-func (s *sampler) keepRunning(c *Checker, reg *health.Registry, check health.Check) {
-	s.keepRunningFor(c, reg, check, forRequests)
-}
-
-// keepRunningFor takes a sample each second until the attempt after this one is overdue.
-func (s *sampler) keepRunningFor(c *Checker, reg *health.Registry, check health.Check, role checkRole) {
+// keepRunning takes a sample each second until the attempt after this one is overdue.
+func (s *sampler) keepRunning(c *Checker, reg *health.Registry, check health.Check, role checkRole) {
 	if reg == nil {
 		return
 	}
@@ -94,7 +89,7 @@ func (c *Checker) hasUrgentWorkLocked(role checkRole, now time.Time) bool {
 	case c.peers == nil || role == forHandlers:
 		return false
 	case role == forRollout:
-		return c.rollout.isUrgentLocked()
+		return c.rollout.isDueLocked(now)
 	case c.standing.state == resting:
 		reach, _ := c.standing.nextQuestion(&c.history, now)
 		return reach != 0 || c.standing.restIsOver(now, false)

@@ -114,7 +114,7 @@ func (s *standing) observe(h *history) {
 		s.enter(serving, now)
 	case s.inquiry.isOpen() && s.state == serving:
 		s.enter(suspected, now)
-	case s.state == accused && s.inquiry.confirmation(h) == refuted:
+	case s.state == accused && now.Sub(s.entered) >= accusationLife:
 		s.enter(suspected, now)
 	}
 	// A replica that gets no requests after a rest has shown nothing.
@@ -130,7 +130,7 @@ func (s *standing) nextQuestion(h *history, now time.Time) (witness.Reach, time.
 	switch {
 	case s.state == suspected && isDue && s.inquiry.isRipe(h):
 		return witness.FewPeers, now.Sub(s.inquiry.since)
-	case s.state == accused && s.inquiry.confirmation(h) == confirmed:
+	case s.state == accused && isDue && s.inquiry.isRipe(h):
 		return witness.AllPeers, now.Sub(s.inquiry.since)
 	case s.state == resting && isDue:
 		return witness.AllPeers, min(now.Sub(s.rest.began), costSpan)
@@ -153,25 +153,34 @@ func (s *standing) hear(h *history, round *witness.Round, grace time.Duration, l
 
 	found, why := s.inquiry.weigh(h, peers, "the peers")
 	s.verdict = excuseFor(found, why)
-	if found == ours && s.isReprieved(peers, now) {
-		found = notOurs
-		s.verdict = fmt.Errorf("%w, as its last absence showed: %s", witness.ErrStillNeeded, why)
-	}
-	if found == ours && round.Complete {
-		if noRoom := round.MayLeave(s.state == accused); noRoom != nil {
-			found = notOurs
-			s.verdict = fmt.Errorf("%w: %s", noRoom, why)
+	mayLeave := found == ours
+	if mayLeave {
+		if needed := s.whyStillNeeded(round, peers, now); needed != nil {
+			mayLeave = false
+			s.verdict = fmt.Errorf("%w: %s", needed, why)
 		}
 	}
 	switch {
-	case found != ours && s.state == accused:
+	case s.state == accused && s.inquiry.outlasts(found, h):
+	case !mayLeave && s.state == accused:
 		s.enter(suspected, now)
-	case found == ours && s.state == suspected:
+	case mayLeave && s.state == suspected:
 		s.enter(accused, now)
-		s.inquiry.accusedAt = h.sampled
-	case found == ours && round.Complete:
+		s.inquiry.accuse(h)
+	case mayLeave && round.Complete:
 		s.beginRest(peers, grace, lacking, now)
 	}
+}
+
+// whyStillNeeded returns why a replica that is at fault must stay all the same, or nil.
+func (s *standing) whyStillNeeded(round *witness.Round, peers []peer, now time.Time) error {
+	if s.isReprieved(peers, now) {
+		return fmt.Errorf("%w, as its last absence showed", witness.ErrStillNeeded)
+	}
+	if round.Complete {
+		return round.MayLeave(s.state == accused)
+	}
+	return nil // The round that confirms the accusation asks them all.
 }
 
 // excuseFor returns why a replica stays, for all that its requests suffer. It is nil if the replica's own

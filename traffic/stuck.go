@@ -86,7 +86,7 @@ func (c *Checker) Handlers() health.Checker { return health.CheckerFunc(c.checkH
 func (c *Checker) checkHandlers(ctx context.Context) error {
 	reg, check := health.FromContext(ctx)
 	c.mu.Lock()
-	c.sampler.keepRunningFor(c, reg, check, forHandlers)
+	c.sampler.keepRunning(c, reg, check, forHandlers)
 	stuck, leftAt := c.sampler.overdue.stuck(stuckAfter), c.standing.rest.began
 	isStuck := len(stuck) >= fewestStuck && leftAt.After(stuck[0].noticed)
 	if !isStuck {

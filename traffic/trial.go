@@ -1,7 +1,6 @@
 package traffic
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -57,6 +56,9 @@ const (
 
 	// unopposedLimit is how long a version must have been the only one to count as proven.
 	unopposedLimit = time.Minute
+
+	// pardonLimit is the same for one that was found bad, as after a person has overruled the verdict.
+	pardonLimit = 10 * time.Minute
 )
 
 // retryPause returns how long a bad version is held before one replica tries again. Each try looks like
@@ -129,7 +131,10 @@ type survey struct {
 	proven      bool         // Somebody knows that our version has proved itself.
 	refused     bool         // Some peers do not know us for one yet.
 	large       bool         // Not every replica could be asked.
-	bad         string
+	unsure      bool         // Some peers are silent, or the list of them could not be had.
+
+	// bad and badRoute are the verdict on our version, if a replica of another one knows of any.
+	bad, badRoute string
 
 	// canServe says that nothing but the rollout holds this replica back, and works that all its checks work.
 	canServe, works bool
@@ -147,15 +152,16 @@ func (t *trial) hear(s survey, h *history, now time.Time) {
 	if len(s.old) > 0 {
 		t.sawReady = now
 	}
-	isRetrying := t.phase == onTrial && t.bad != ""
 	switch {
-	case s.proven:
+	case s.bad != "" && t.bad == "":
+		t.bad, t.badRoute = s.bad, s.badRoute
+		t.hold(now)
+	case s.proven && s.bad == "": // A sibling that never heard the verdict may take itself for proven.
 		t.pass("", now)
 	case len(s.old) == 0:
 		t.withoutOldReplicas(s, now)
-	case s.bad != "" && t.phase != held && !isRetrying:
-		t.bad = s.bad
-		t.hold(now)
+	case t.bad != "" && t.phase == unopposed:
+		t.enter(held, now)
 	case t.phase == pending:
 		t.awaitTurn(s, now)
 	case t.phase == held:
@@ -200,12 +206,16 @@ func (t *trial) withoutOldReplicas(s survey, now time.Time) {
 		}
 	case t.phase == pending && s.refused && now.Sub(t.born) < unlistedLimit:
 		t.why = "its peers do not know it yet"
+	case t.phase == pending && s.unsure && now.Sub(t.born) < absenceLimit:
+		t.why = "some of its peers have not answered yet"
 	case t.phase != unopposed:
 		if now.Sub(t.sawReady) >= absenceLimit {
 			t.enter(unopposed, now)
 		}
-	case now.Sub(t.entered) >= unopposedLimit && t.bad == "", now.Sub(t.entered) >= candidateLife:
+	case t.bad == "" && now.Sub(t.entered) >= unopposedLimit:
 		t.pass("", now)
+	case now.Sub(t.entered) >= pardonLimit:
+		t.pass("it was found bad, but no other version is left", now)
 	}
 }
 
@@ -246,7 +256,7 @@ func needRelief(old []oldReplica) bool {
 	inTrouble := 0
 	for _, o := range old {
 		total := o.report.Total()
-		if o.rollout.Overloaded || total.Count() >= confirming && total.Failed*2 >= total.Count() {
+		if o.rollout.Overloaded || total.Count() >= someRequests && total.Failed*2 >= total.Count() {
 			inTrouble++
 		}
 	}
@@ -256,7 +266,6 @@ func needRelief(old []oldReplica) bool {
 // awaitRetry lets only the first in the queue try again. If two were ready for a moment, Kubernetes
 // would delete another old pod.
 func (t *trial) awaitRetry(s survey, now time.Time) {
-	t.bad = cmp.Or(t.bad, s.bad)
 	isFirst := t.isNamed(s, 1)
 	switch {
 	case !s.canServe && t.claim < hasTurn:
@@ -308,7 +317,7 @@ func (t *trial) judge(s survey, h *history, now time.Time) {
 		t.pass("", now)
 	case lasted >= quietTrial && (isAlike || !isSuspect && !t.isBusy(theirs, now)):
 		t.pass("", now)
-	case lasted >= longestTrial && t.inquiry.accusedAt.IsZero():
+	case lasted >= longestTrial && !t.inquiry.isAccused():
 		t.pass(fmt.Sprintf("%d requests in %v gave no verdict", result.Requests, longestTrial), now)
 	}
 }
@@ -318,13 +327,12 @@ func (t *trial) accuse(old peer, them string, h *history, now time.Time) finding
 	q := &t.inquiry
 	found, _ := q.weigh(h, []peer{old}, them)
 	switch {
+	case q.isAccused() && q.outlasts(found, h):
 	case found != ours:
 		q.accusedAt = time.Time{}
-	case q.accusedAt.IsZero():
-		q.accusedAt = h.sampled
-	case q.confirmation(h) == refuted:
-		q.accusedAt = time.Time{}
-	case q.confirmation(h) == confirmed:
+	case !q.isAccused():
+		q.accuse(h)
+	default:
 		t.bad, t.badRoute = q.why, q.found.Route
 		t.hold(now)
 	}

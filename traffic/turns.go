@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/health/health/internal/compare"
 )
 
 // This file is an old replica's part in a rollout. New replicas may not see one another for half a
@@ -30,17 +32,18 @@ const (
 // A rolloutQuestion is what a replica of a version that has not proved itself asks.
 type rolloutQuestion struct {
 	question
-	Claim  claim  `json:"claim,omitempty"`
-	Bad    string `json:"bad,omitempty"`    // It says why the asker has found its version bad.
-	Proven bool   `json:"proven,omitempty"` // The asker's version has just proved itself.
+	Claim    claim  `json:"claim,omitempty"`
+	Bad      string `json:"bad,omitempty"` // It says why the asker has found its version bad.
+	BadRoute string `json:"badRoute,omitempty"`
+	Proven   bool   `json:"proven,omitempty"` // The asker's version has just proved itself.
 }
 
 // A rolloutReport answers it.
 type rolloutReport struct {
 	report
 
-	// Incumbent says that this replica's version serves in its own right, and Uptime for how long
-	// it has. Of two versions that both say so, and neither of which is proven, the older judges.
+	// Incumbent says that this replica's version serves in its own right, and Uptime is the time
+	// since its first attempt. Of two versions that both say so, and neither of which is proven, the older judges.
 	Incumbent bool          `json:"incumbent,omitempty"`
 	Uptime    time.Duration `json:"uptimeNanos"`
 
@@ -50,9 +53,10 @@ type rolloutReport struct {
 	// Proven names the last few versions that have proved themselves, the newest last.
 	Proven []string `json:"proven,omitempty"`
 
-	// These two are about the asker's version. Queue has the ids of its replicas, the first in line first.
-	Queue []string `json:"queue,omitempty"`
-	Bad   string   `json:"bad,omitempty"`
+	// These are about the asker's version. Queue has the ids of its replicas, the first in line first.
+	Queue    []string `json:"queue,omitempty"`
+	Bad      string   `json:"bad,omitempty"`
+	BadRoute string   `json:"badRoute,omitempty"`
 }
 
 const (
@@ -78,9 +82,9 @@ type register struct {
 
 // A candidate is a version whose replicas have asked.
 type candidate struct {
-	places []place // They are in the order of the queue.
-	bad    string
-	heard  time.Time
+	places        []place // They are in the order of the queue.
+	bad, badRoute string
+	heard         time.Time
 }
 
 type place struct {
@@ -98,17 +102,20 @@ func (r *register) prove(version string) {
 	delete(r.candidates, version)
 }
 
-// hear notes a question, and returns the queue and the verdict for the asker's version.
-func (r *register) hear(id, version string, q rolloutQuestion, now time.Time) (queue []string, bad string) {
+// hear notes a question, and adds the queue and the verdict for the asker's version to the answer.
+func (r *register) hear(id, version string, q rolloutQuestion, answer *rolloutReport, now time.Time) {
 	if q.Proven {
 		r.prove(version)
 	}
 	if r.isProven(version) {
-		return nil, ""
+		return
 	}
 	c := r.candidate(version, now)
 	c.heard = now
-	c.bad = cmp.Or(q.Bad[:min(len(q.Bad), maxWhy)], c.bad)
+	if q.Bad != "" {
+		c.bad = q.Bad[:min(len(q.Bad), maxWhy)]
+		c.badRoute = q.BadRoute[:min(len(q.BadRoute), compare.MaxName)]
+	}
 
 	i := slices.IndexFunc(c.places, func(p place) bool { return p.id == id })
 	if i < 0 {
@@ -125,9 +132,9 @@ func (r *register) hear(id, version string, q rolloutQuestion, now time.Time) (q
 	})
 	c.places = c.places[:min(len(c.places), maxQueue)]
 	for _, p := range c.places {
-		queue = append(queue, p.id)
+		answer.Queue = append(answer.Queue, p.id)
 	}
-	return queue, c.bad
+	answer.Bad, answer.BadRoute = c.bad, c.badRoute
 }
 
 func (r *register) candidate(version string, now time.Time) *candidate {

@@ -61,6 +61,7 @@ type pod struct {
 	drainer *drain.Drainer
 	db      healthtest.Fake
 	handler handler
+	isDeaf  atomic.Bool // No answer of a peer reaches it.
 
 	capacity float64 // It is in requests a second. Zero means no limit.
 	busyTill time.Time
@@ -144,7 +145,7 @@ func (w *world) newPod(version string, h handler) *pod {
 		Peers:   witness.PeersFunc(func(context.Context) ([]string, error) { return *w.listed.Load(), nil }),
 		Token:   "secret",
 		Version: version,
-		Client:  &http.Client{Transport: w},
+		Client:  &http.Client{Transport: p},
 	})
 	require.NoError(w.t, err)
 	p.drainer, err = drain.New(p.reg, drain.Config{})
@@ -179,9 +180,9 @@ func (w *world) relist() {
 	w.listed.Store(&urls)
 }
 
-func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
-	peer, up := w.hosts.Load(req.URL.Host)
-	if !up {
+func (p *pod) RoundTrip(req *http.Request) (*http.Response, error) {
+	peer, up := p.w.hosts.Load(req.URL.Host)
+	if !up || p.isDeaf.Load() {
 		<-req.Context().Done()
 		return nil, req.Context().Err()
 	}

@@ -70,9 +70,15 @@ const lateLimit = 6 * time.Second
 
 // A request is one that is on its way to a peer.
 type request struct {
+	topic  string
 	sent   time.Time
 	done   chan struct{} // It is closed when the answer is set.
 	answer answer
+}
+
+// serves reports whether the request, which may be nil, can stand in for a new one with that question.
+func (r *request) serves(q question) bool {
+	return r != nil && q.Invite == 0 && (q.Topic == "" || q.Topic == r.topic)
 }
 
 // send begins a request. Within a registry it outlives the round, so that the next one can use
@@ -83,7 +89,7 @@ func (f *Fleet) send(ctx context.Context, url string, q question) *request {
 		ctx, cancel = checkkit.Outlive(ctx, lateLimit)
 	}
 	disturbed := checkkit.Disturbed(context.WithoutCancel(ctx))
-	r := &request{sent: time.Now(), done: make(chan struct{})}
+	r := &request{topic: q.Topic, sent: time.Now(), done: make(chan struct{})}
 	f.goAsk(ctx, url, q, func(a answer) {
 		f.noteEnd(r.sent, a, disturbed())
 		r.answer = a
@@ -129,7 +135,7 @@ func (f *Fleet) askAll(ctx context.Context, urls []string, q question) []answer 
 	requests := make([]*request, len(urls))
 	for i, url := range urls {
 		requests[i] = f.roster.slow[url]
-		if requests[i] == nil {
+		if !requests[i].serves(q) {
 			requests[i] = f.send(ctx, url, q)
 		}
 	}

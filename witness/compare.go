@@ -115,10 +115,11 @@ func (c *Comparison) Ask(ctx context.Context, reach Reach, text json.RawMessage)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	r := &Round{
-		Listed:     f.lastRound.listed,
-		Complete:   f.lastRound.complete && reach != OnePeer,
-		minPassing: f.cfg.MinPassing,
-		weAreReady: f.reg.IsReady(),
+		Listed:       f.lastRound.listed,
+		Complete:     f.lastRound.complete && reach != OnePeer,
+		LookupFailed: f.lastRound.lookupFailed,
+		minPassing:   f.cfg.MinPassing,
+		weAreReady:   f.reg.IsReady(),
 	}
 	shared := f.sharedTroubleLocked()
 	for _, a := range answers {
@@ -141,6 +142,9 @@ type Round struct {
 	Silent  int // This many gave no answer in time.
 	Refused int // This many do not know us for a peer, as when they have an old list.
 	Listed  int // This many addresses are listed in all, perhaps with our own.
+
+	// LookupFailed says that no list of the peers could be had. A name that does not exist is an empty list.
+	LookupFailed bool
 
 	// Complete says that there was nobody more to ask, or that 64 were.
 	Complete bool
@@ -195,7 +199,10 @@ func (r *Round) MayLeave(claimed bool) error {
 	present := slices.DeleteFunc(slices.Clone(r.Peers), func(p Peer) bool { return p.Evidence.Away })
 	var ahead, remaining int
 	for _, p := range present {
-		goesFirst := !claimed || p.hasRightOfWay || r.weAreReady && !p.Ready
+		goesFirst := !claimed || !p.Ready
+		if claimed && p.Ready == r.weAreReady {
+			goesFirst = p.hasRightOfWay
+		}
 		if p.Evidence.Leaving && goesFirst {
 			ahead++
 		}

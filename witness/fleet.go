@@ -47,7 +47,7 @@ type Fleet struct {
 	// request was sent that has got no answer at all.
 	lastAnswer, lastUnanswered time.Time
 
-	lastRound  round
+	lastRound  roundFacts
 	invitation invitation
 	trouble    error // It says why no peer could be reached when last asked.
 }

@@ -117,7 +117,7 @@ func (g *guard) heldFailure(check string) (*outage, error) {
 	}
 	g.fleet.mu.Lock()
 	defer g.fleet.mu.Unlock()
-	if o := g.outage; o != nil && time.Since(g.last.began) < o.holdFor {
+	if o := g.outage; o != nil && time.Now().Before(o.heldUntil) {
 		return o, o.cause
 	}
 	return nil, nil
@@ -161,9 +161,9 @@ func (g *guard) record(check health.Check, began time.Time, err error) *outage {
 	if o := g.outage; o != nil {
 		o.cause = err
 		o.refused = refused
-		o.holdFor = 0
+		o.heldUntil = now
 		if outcome == health.OutcomeFailed {
-			o.holdFor = retryAfter
+			o.heldUntil = now.Add(retryAfter)
 		}
 	}
 	g.last = result{began: began, ok: outcome.Works(), everPassed: outcome.Works() || g.last.everPassed}

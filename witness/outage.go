@@ -58,8 +58,8 @@ type outage struct {
 	began time.Time // This is when the first failure was seen.
 	cause error     // This is the latest failure.
 
-	// holdFor is how long the cause has asked not to be repeated.
-	holdFor time.Duration
+	// heldUntil is when the cause allows the dependency to be asked again.
+	heldUntil time.Time
 
 	// refused says that the cause is a refusal of our credentials.
 	refused bool
@@ -79,12 +79,6 @@ type round struct {
 
 	// complete says that there was nobody more to ask, or that the round was wide.
 	complete bool
-
-	// listed is how many addresses are listed in all.
-	listed int
-
-	// someReady says that a peer which has answered is ready.
-	someReady bool
 
 	// mayBeSlow says that no request has gone wholly unanswered since the last answer came.
 	mayBeSlow bool
@@ -121,7 +115,7 @@ func (o *outage) judge(all, first tally, r round, cfg *Config, young bool) judge
 	recent := r.now.Sub(o.confirmedAt) < findingLife
 	switch {
 	case o.refused && all.failing > 0 && all.refusedToo*2 < all.failing:
-		return judgement{finding: ruleForRefusal(all), askMore: true}
+		return judgement{finding: ruleForRefusal(all, cfg), askMore: true}
 	case o.misconfigured && (!o.refused || all.refusedToo == 0):
 		return judgement{finding: finding{cutOff, "it has failed while they passed"}}
 	case o.role == newcomer:

@@ -3,8 +3,10 @@ package witness
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"hash/maphash"
+	"net"
 	"slices"
 	"time"
 
@@ -77,6 +79,13 @@ func (r *roster) refresh(ctx context.Context) {
 	if len(r.sample(1)) > 0 {
 		r.nextLookup = time.Now().Add(lookupGap)
 	}
+}
+
+// hasNoList reports whether no look-up has ever worked, for a cause other than that the name does not exist.
+func (r *roster) hasNoList() bool {
+	var dnsErr *net.DNSError
+	isAbsent := errors.As(r.err, &dnsErr) && dnsErr.IsNotFound
+	return r.err != nil && r.firstLookup.IsZero() && !isAbsent
 }
 
 // cacheLife is how long a name server may go on giving a list.

@@ -13,6 +13,15 @@ import (
 // maxAskTime is the longest that an attempt waits for the peers.
 const maxAskTime = 2 * time.Second
 
+// roundFacts are what the latest round has shown of the fleet as a whole.
+type roundFacts struct {
+	now          time.Time
+	complete     bool // See round.
+	listed       int  // This many addresses are listed in all.
+	lookupFailed bool
+	someReady    bool // A peer that has answered is ready.
+}
+
 // investigate holds a round if one is due, and returns the finding. If Config.Client has
 // crashed, it returns that error too.
 func (f *Fleet) investigate(ctx context.Context, o *outage) (_ finding, crash error) {
@@ -58,7 +67,8 @@ func (f *Fleet) holdRound(ctx context.Context, size int, q question) (_ []answer
 	defer cancel()
 	f.roster.refresh(ctx)
 	urls := f.roster.sample(size)
-	if size == 1 {
+	isSpotCheck := size == int(OnePeer)
+	if isSpotCheck {
 		urls = f.roster.nextInTurn()
 	}
 	sent := time.Now()
@@ -70,7 +80,7 @@ func (f *Fleet) holdRound(ctx context.Context, size int, q question) (_ []answer
 		return nil, nil // We were cancelled or frozen, so the silence is not the peers'.
 	}
 	answers = slices.DeleteFunc(answers, func(a answer) bool { return a.self })
-	if size == 1 {
+	if isSpotCheck {
 		return answers, nil // One answer is no evidence of anything.
 	}
 	f.mu.Lock()
@@ -96,13 +106,17 @@ func (f *Fleet) judgeLocked(answers []answer, sent time.Time) {
 	r := round{
 		now:       time.Now(),
 		complete:  len(answers) >= min(available, wideSample-1), // One may have been ourselves.
-		listed:    f.roster.listed,
-		someReady: slices.ContainsFunc(answers, func(a answer) bool { return a.err == nil && !a.out }),
 		mayBeSlow: !f.lastUnanswered.After(f.lastAnswer),
 		oldList:   f.roster.mayBeOld(),
 		contact:   f.contact,
 	}
-	f.lastRound = r
+	f.lastRound = roundFacts{
+		now:          r.now,
+		complete:     r.complete,
+		listed:       f.roster.listed,
+		lookupFailed: f.roster.hasNoList(),
+		someReady:    slices.ContainsFunc(answers, func(a answer) bool { return a.err == nil && !a.out }),
+	}
 	f.pace.wide = 0
 	sharedTrouble := f.sharedTroubleLocked()
 	for _, g := range f.troubledLocked(sent) {

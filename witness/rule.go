@@ -13,7 +13,7 @@ import (
 // before. silenceExcuse says why the peers' silence would prove nothing, or is empty.
 func ruleForVeteran(t tally, r round, cfg *Config, silenceExcuse string) finding {
 	if t.passing+t.passedEarlier == 0 {
-		t.unable += t.away // With nobody to take over, they are why.
+		t.unable += t.away // If no peer could take over, those that are away count as unable.
 	}
 	voters := t.passing + t.passedEarlier + t.against()
 	areEnough := func(peers int) bool { return peers > 0 && atLeast(peers, cfg.MinPassing, voters+1) }
@@ -21,7 +21,7 @@ func ruleForVeteran(t tally, r round, cfg *Config, silenceExcuse string) finding
 
 	switch {
 	// The first few answers do not settle it, so more peers will be asked.
-	case !r.complete && !t.settleIt(cfg.MinPassing):
+	case !r.complete && !t.areConclusive(cfg.MinPassing):
 		return t.undecided()
 
 	// At least half of the fleet is able, and has passed since we failed.
@@ -112,8 +112,8 @@ func ruleForNewcomer(t tally, r round, cfg *Config) finding {
 
 // ruleForRefusal is for a replica whose credentials are refused while its peers fail in some other
 // way. Their outage cannot be the cause of that.
-func ruleForRefusal(t tally) finding {
-	if t.serving == 0 || !atLeast(t.serving, 0.5, t.answered+1) {
+func ruleForRefusal(t tally, cfg *Config) finding {
+	if t.serving == 0 || !atLeast(t.serving, cfg.MinPassing, t.answered+1) {
 		return finding{stillNeeded, fmt.Sprintf("only %d of %d peers serve", t.serving, t.answered)}
 	}
 	return finding{cutOff, fmt.Sprintf("%d peers fail too, but only %d for their credentials", t.failing, t.refusedToo)}

@@ -11,10 +11,9 @@ type tally struct {
 	asked, answered, silent int
 	refusal                 error // This is the first answer that was of no use.
 
-	// A peer is in one of these five at most.
+	// A peer is in one of these four at most.
 	passing       int // It has passed since our first failure, and can take our traffic.
 	passedEarlier int // It can take our traffic, but last passed before our first failure.
-	noResult      int // It can take our traffic, but has no result.
 	failing       int // It fails, and has passed before.
 	unable        int // It does not fail, but cannot take our traffic.
 
@@ -83,9 +82,7 @@ func (t *tally) addVote(a answer, v vote, b ballot) {
 		t.away++
 	case !a.canTakeOver(v, b.sharedTrouble):
 		t.unable++
-	case v.began.IsZero():
-		t.noResult++
-	case !v.ok: // It has never passed, and may be misconfigured.
+	case !v.ok: // It has no result, or has never passed and may be misconfigured.
 	case v.began.After(b.ourFailure):
 		t.passing++
 	default:
@@ -115,9 +112,9 @@ func atLeast(some int, share float64, all int) bool {
 	return float64(some)+rounding >= share*float64(all)
 }
 
-// settleIt reports whether the first few answers are enough to go by. Those that speak
+// areConclusive reports whether the first few answers are enough to go by. Those that speak
 // only against leaving are, since staying a little longer does little harm.
-func (t tally) settleIt(minPassing float64) bool {
+func (t tally) areConclusive(minPassing float64) bool {
 	onlyAgainst := t.passing == 0 && t.against() > 0
 	return onlyAgainst || t.unanimous(minPassing)
 }

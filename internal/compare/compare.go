@@ -114,7 +114,7 @@ type Result struct {
 func Compare(ours, theirs Summary, rules Rules) Result {
 	var result Result
 	var test mantelHaenszel
-	var shared, excess, lost, most float64
+	var ourShared, theirShared, excess, lost, most float64
 	var byKind [3]float64
 	for i := range ours.Routes {
 		we := &ours.Routes[i]
@@ -124,7 +124,8 @@ func Compare(ours, theirs Summary, rules Rules) Result {
 			continue
 		}
 		pair := rules.pair(we, &they)
-		shared += pair.ourCount
+		ourShared += pair.ourCount
+		theirShared += pair.theirCount
 		test.add(pair)
 
 		onRoute := 0.0
@@ -151,11 +152,12 @@ func Compare(ours, theirs Summary, rules Rules) Result {
 	all := float64(max(result.Requests, 1))
 	result.Excess, result.Lost = excess/all, lost/all
 	result.Coverage = coverage(ours, theirs)
-	result.Verdict = verdictOf(result.Excess, all, shared, test.statistic())
+	result.Verdict = verdictOf(result.Excess, all, min(ourShared, theirShared), test.statistic())
 	return result
 }
 
-// verdictOf takes the excess as a share of all our requests, of which some are on shared routes.
+// verdictOf takes the excess as a share of all our requests. shared is how many requests the less
+// busy side has on the shared routes. A handful could all have come between two outages.
 func verdictOf(excess, all, shared, statistic float64) Verdict {
 	beyondDoubt := Noticeable + 4*math.Sqrt(Noticeable*(1-Noticeable)/all)
 	switch {
