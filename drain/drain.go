@@ -123,3 +123,7 @@ func (d *Drainer) Touch() {
 // its own, such as a WebSocket session or a stream of events, should end then:
 // its client will reconnect to another replica.
 func (d *Drainer) Stopping() <-chan struct{} { return d.stopping }
+
+// LastCall returns a channel that is closed just before Shutdown's time is up, or when it returns.
+// Work that is still in hand should be given up then, while there is a moment left to hand it back.
+func (d *Drainer) LastCall() <-chan struct{} { return d.lastCall }

@@ -1,10 +1,10 @@
-// Package service wires a registry, its probes, a witness, a check of real requests, loops
+// Package service wires a registry, its probes, a witness, a check of real requests, consumers
 // and a drain, with timings that agree:
 //
 //	svc := service.New(service.Config{Name: "shop"})
 //	svc.Needs("db", sqlprobe.New(db, sqlprobe.Config{}))
 //	svc.Wants("cache", cache)
-//	svc.Loop("consumer", step, "db")
+//	svc.Consume("orders", session, "db")
 //	return svc.Run(ctx, &http.Server{Addr: ":8080", Handler: app})
 //
 // These variables replace what Config says, so one binary runs on a laptop and in a fleet:
@@ -56,7 +56,7 @@ type Config struct {
 	// Grace is how long this replica may lack what it needs or keeps. Zero means 30s.
 	Grace time.Duration
 
-	// MaxStep is how long one step of a loop may take. Zero means 5m.
+	// MaxStep is how long one try of a message, or one step of a loop, may take. Zero means 5m.
 	MaxStep time.Duration
 
 	// Listen opens a server's address. Nil means TCP.
@@ -77,6 +77,7 @@ type Service struct {
 	requests *traffic.Checker
 	drainer  *drain.Drainer // It is nil after a mistake.
 
+	consumers      consumerList
 	explainRefusal sync.Once
 
 	mu       sync.Mutex
@@ -145,7 +146,7 @@ func (s *Service) register(checks ...health.Check) error {
 	return s.reg.Register(checks...)
 }
 
-// A part is something that runs while the service does: a server, a loop or a Runner.
+// A part is something that runs while the service does: a server, a consumer or a Runner.
 type part interface {
 	// mistakes reports what is wrong with the part, now that the others are known.
 	mistakes() error
