@@ -116,14 +116,13 @@ func Compare(ours, theirs Summary, rules Rules) Result {
 	var test mantelHaenszel
 	var ourShared, theirShared, excess, lost, most float64
 	var byKind [3]float64
-	for i := range ours.Routes {
-		we := &ours.Routes[i]
+	for _, s := range strata(ours, theirs) {
+		we, they := &s.ours, &s.theirs
 		result.Requests += rules.count(we)
-		they := theirs.counterpart(we)
-		if rules.count(&they) < fewestOnRoute || rules.count(we) == 0 {
+		if rules.count(they) < fewestOnRoute || rules.count(we) == 0 {
 			continue
 		}
-		pair := rules.pair(we, &they)
+		pair := rules.pair(we, they)
 		ourShared += pair.ourCount
 		theirShared += pair.theirCount
 		test.add(pair)
@@ -141,7 +140,7 @@ func Compare(ours, theirs Summary, rules Rules) Result {
 		excess += onRoute
 		if onRoute > most {
 			most = onRoute
-			result.Route, result.ours, result.theirs = we.Name, *we, they
+			result.Route, result.ours, result.theirs = we.Name, *we, *they
 		}
 	}
 	for kind, more := range byKind {

@@ -224,17 +224,17 @@ func (s Summary) IsWellFormed() bool {
 	if len(s.Routes) > MaxRoutes {
 		return false
 	}
+	const longestText = 3 * MaxName // JSON turns each byte that is no UTF-8 into three.
 	isAbsurd := func(n int64) bool { return n < 0 || n > 1<<40 }
 	return !slices.ContainsFunc(s.Routes, func(r Route) bool {
-		return len(r.Times) > buckets || max(len(r.Name), len(r.FailedWith), len(r.RefusedWith)) > 2*MaxName ||
+		return len(r.Times) > buckets || max(len(r.Name), len(r.FailedWith), len(r.RefusedWith)) > longestText ||
 			slices.ContainsFunc(r.Times, isAbsurd) ||
 			slices.ContainsFunc([]int64{r.Waiting, r.Untimed, r.Failed, r.GaveUp, r.Refused}, isAbsurd)
 	})
 }
 
-// counterpart returns the outcomes in s of the same work as a route's. A request has only the shape
-// of its path while it waits, or if it fails before it reaches the router. So a shape also goes with
-// the patterns that could match it.
+// counterpart returns all the outcomes in s that may be of the same work as a route's. Two routes may
+// share some, so it tells only whether work is served. To compare outcomes, use [strata].
 func (s Summary) counterpart(r *Route) (same Route) {
 	for _, other := range s.Routes {
 		if other.Name == r.Name || other.Guessed != r.Guessed && mayMatch(other.Name, r.Name) {
@@ -245,9 +245,8 @@ func (s Summary) counterpart(r *Route) (same Route) {
 }
 
 // mayMatch reports whether one path could have both names. Each is a method and a path, in which
-// a star or a name in braces stands for any part.
+// a wild part stands for any part.
 func mayMatch(a, b string) bool {
-	isWild := func(part string) bool { return part == "*" || strings.HasPrefix(part, "{") && part != "{$}" }
 	for depth := 0; ; depth++ {
 		partA, restA, moreA := strings.Cut(a, "/")
 		partB, restB, moreB := strings.Cut(b, "/")
