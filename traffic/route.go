@@ -13,6 +13,7 @@ import (
 type routeSource struct {
 	given        string // It is the name itself, if somebody has given one.
 	method, path string
+	isCall       bool // The path names a method of gRPC or Connect.
 }
 
 // appendTo appends the route's name. pattern is that of the ServeMux, or is empty.
@@ -30,7 +31,19 @@ func (r *routeSource) appendTo(name []byte, pattern string) []byte {
 	if isSpecific {
 		return append(name, pattern[slash:min(len(pattern), slash+compare.MaxName-10)]...)
 	}
+	if r.isCall && isMethodPath(r.path) {
+		return append(name, r.path...)
+	}
 	return appendShape(name, r.path)
+}
+
+// isMethodPath reports whether a path is like "/shop.v1.Orders/Get". A long name in that is no id.
+func isMethodPath(path string) bool {
+	isOdd := func(r rune) bool {
+		isLetter := 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z'
+		return !isLetter && !strings.ContainsRune("0123456789_./", r)
+	}
+	return len(path) <= compare.MaxName-10 && strings.Count(path, "/") == 2 && !strings.ContainsFunc(path, isOdd)
 }
 
 func knownMethod(method string) string {
@@ -74,6 +87,8 @@ func looksLikeID(part string) bool {
 				return true
 			}
 		case b <= ' ' || b > '~' || b == '@' || b == '=' || b == '{':
+			return true
+		case b == '<' || b == '>' || b == '&': // JSON makes six bytes of each, and a report has a limit.
 			return true
 		}
 	}

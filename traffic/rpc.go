@@ -21,13 +21,22 @@ func isRPC(req *http.Request) bool {
 	return len(types) > 0 && (strings.HasPrefix(types[0], "application/grpc") || strings.HasPrefix(types[0], "application/connect+"))
 }
 
+// isConnectUnary reports whether a request that is not [isRPC] is a unary call of Connect's own
+// protocol, whose outcome is in its status.
+func isConnectUnary(req *http.Request) bool {
+	return len(req.Header["Connect-Protocol-Version"]) > 0
+}
+
 const (
 	// Each message has a prefix: one byte of flags, and four of length.
-	prefixLen      = 5
-	compressedFlag = 0x01
-	lastFlags      = 0x02 | 0x80 // Connect sets the first on its last message, and gRPC-Web the second.
+	prefixLen       = 5
+	compressedFlag  = 0x01
+	connectEndFlag  = 0x02
+	webTrailersFlag = 0x80
+	lastFlags       = connectEndFlag | webTrailersFlag
 
-	maxLastMessage = 2 << 10
+	// maxLastMessage leaves room for a long error, such as a stack, which gRPC-Web sends before the code.
+	maxLastMessage = 64 << 10
 )
 
 // An rpcBody follows the messages of an answer, and keeps the start of the last one.
@@ -36,7 +45,14 @@ type rpcBody struct {
 	remaining int64 // This much of the present message is still to come.
 	flags     byte
 	last      []byte
+
+	// clientSawEnd says that the client was still there for the last message. It may hang up on
+	// reading that, before the handler has returned.
+	clientSawEnd bool
 }
+
+// hasEnded reports whether the whole of the last message has been written.
+func (b *rpcBody) hasEnded() bool { return b.flags&lastFlags != 0 && b.remaining == 0 }
 
 func (b *rpcBody) write(p []byte) {
 	for len(p) > 0 {
@@ -99,19 +115,53 @@ func (b *rpcBody) code(header http.Header) string {
 		}
 		last, _ = io.ReadAll(io.LimitReader(unzipped, maxLastMessage)) // The start is enough.
 	}
-	if _, number, isGRPCWeb := strings.Cut(strings.ToLower(string(last)), "grpc-status:"); isGRPCWeb && b.flags&0x80 != 0 {
-		number, _, _ = strings.Cut(number, "\r")
-		return codeOfNumber(number)
+	if b.flags&webTrailersFlag != 0 {
+		return codeOfWebTrailers(last)
 	}
-	var end struct{ Error *struct{ Code string } }
-	switch {
-	case json.Unmarshal(last, &end) != nil:
+	return codeOfConnectEnd(last)
+}
+
+// codeOfWebTrailers reads the last message of gRPC-Web, which has a header on each line.
+func codeOfWebTrailers(last []byte) string {
+	for line := range bytes.Lines(last) {
+		name, value, _ := bytes.Cut(line, []byte(":"))
+		if bytes.EqualFold(name, []byte("grpc-status")) {
+			return codeOfNumber(string(value))
+		}
+	}
+	return ""
+}
+
+// codeOfConnectEnd reads the last message of a Connect stream. It stops at the code, so the rest may be cut off.
+func codeOfConnectEnd(last []byte) string {
+	end := json.NewDecoder(bytes.NewReader(last))
+	if !findField(end, "error") {
+		if json.Valid(last) {
+			return "ok"
+		}
 		return ""
-	case end.Error == nil:
-		return "ok"
-	default:
-		return end.Error.Code
 	}
+	var code string
+	if findField(end, "code") && end.Decode(&code) == nil {
+		return code
+	}
+	return ""
+}
+
+// findField enters the object that comes next, and reads up to the value of the field of that name.
+func findField(d *json.Decoder, name string) bool {
+	if start, _ := d.Token(); start != json.Delim('{') {
+		return false
+	}
+	for d.More() {
+		if key, _ := d.Token(); key == name {
+			return true
+		}
+		if d.Decode(new(json.RawMessage)) != nil {
+			return false
+		}
+	}
+	return false
 }
 
 func codeOfNumber(text string) string {

@@ -38,6 +38,7 @@ func (c *Checker) serve(next http.Handler, w http.ResponseWriter, req *http.Requ
 	if isRPC(req) {
 		x.rpc = new(rpcBody)
 	}
+	x.request.route.isCall = x.rpc != nil || isConnectUnary(req)
 	x.request.begin(req.Context(), c.meter)
 
 	// This does not recover, so that a panic keeps its stack.
@@ -48,7 +49,7 @@ func (c *Checker) serve(next http.Handler, w http.ResponseWriter, req *http.Requ
 		if returned {
 			o = x.outcome(c.cfg.Fails, req, now)
 		}
-		x.request.finish(o, req.Pattern, now, x.request.ctx.Err() != nil)
+		x.request.finish(o, req.Pattern, now, x.clientLeftEarly())
 	}()
 	x.ear.Serve(&x.request.ctx, inside{x}, x.writer(), req, inside{x})
 	x.setStatus(http.StatusOK)
@@ -75,6 +76,8 @@ type exchange struct {
 // outcome returns how a request whose handler has returned has ended.
 func (x *exchange) outcome(fails func(int) bool, req *http.Request, now time.Duration) outcome {
 	switch {
+	case x.status == http.StatusNotImplemented && x.request.route.isCall:
+		return outcome{class: refused, code: "unimplemented"} // So it is in the other protocols too.
 	case fails(x.status):
 		return outcome{class: failed, status: uint16(x.status)}
 	case x.status != http.StatusSwitchingProtocols && x.missedWriteDeadline(req, now-x.request.began):
@@ -86,6 +89,14 @@ func (x *exchange) outcome(fails func(int) bool, req *http.Request, now time.Dur
 	default:
 		return outcome{class: worked}
 	}
+}
+
+// clientLeftEarly reports whether the client has left, and may not know how the request has ended.
+func (x *exchange) clientLeftEarly() bool {
+	if x.rpc != nil && x.rpc.clientSawEnd {
+		return false
+	}
+	return x.request.ctx.Err() != nil
 }
 
 // missedWriteDeadline reports whether the server can no longer send the end of the answer.

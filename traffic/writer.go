@@ -55,6 +55,7 @@ func (x *exchange) Write(p []byte) (int, error) {
 	x.writes(len(p))
 	if x.rpc != nil {
 		x.rpc.write(p)
+		x.rpc.clientSawEnd = x.rpc.hasEnded() && x.request.ctx.Err() == nil
 	}
 	return x.ResponseWriter.Write(p)
 }

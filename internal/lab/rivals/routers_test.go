@@ -62,10 +62,14 @@ func TestTheRoutersPassOnTheVerdict(t *testing.T) {
 func TestTheManualShowsThisCode(t *testing.T) {
 	page, err := os.ReadFile("../../../docs/recipes.md")
 	require.NoError(t, err)
-	code, err := os.ReadFile("routers_test.go")
-	require.NoError(t, err)
+	var code []byte
+	for _, file := range []string{"routers_test.go", "traffic_test.go"} {
+		text, err := os.ReadFile(file)
+		require.NoError(t, err)
+		code = append(code, text...)
+	}
 	blocks := regexp.MustCompile("(?s)```go routers\n(.*?)```").FindAllSubmatch(page, -1)
-	require.Len(t, blocks, 2)
+	require.Len(t, blocks, 3)
 	for _, block := range blocks {
 		assert.Contains(t, string(code), string(block[1]))
 	}
