@@ -129,3 +129,82 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a, check: model, status: pending}
             exp_annotations: {summary: 'Check model on a has had no result for 15 minutes.'}
+
+  - name: most replicas are slow
+    interval: 1m
+    input_series:
+      - {series: 'health_check_up{job="shop",instance="a",check="traffic"}', values: 0+0x9}
+      - {series: 'health_check_up{job="shop",instance="b",check="traffic"}', values: 1 1 1 1 0 0 0 1 1 1}
+      - {series: 'health_check_up{job="shop",instance="c",check="traffic"}', values: 1+0x9}
+      - {series: 'health_check_reason{job="shop",instance="a",check="traffic",reason="slow"}', values: 1+0x9}
+      - {series: 'health_check_reason{job="shop",instance="b",check="traffic",reason="slow"}', values: _ _ _ _ 1 1 1 stale}
+    alert_rule_test:
+      - {alertname: HealthSlow, eval_time: 5m}
+      - alertname: HealthSlow
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: shop, check: traffic}
+            exp_annotations: {summary: 'Check traffic finds 2 replicas of shop slow, which is most of them. They stay in service.'}
+      - {alertname: HealthSlow, eval_time: 7m}
+
+  - name: a replica that rests and returns has one alert
+    interval: 1m
+    input_series:
+      - {series: 'health_check_reason{instance="a",check="traffic",reason="requests fail only here"}', values: _ 1 stale 1 stale}
+      - {series: 'health_check_reason{instance="a",check="traffic",reason="slow only here"}', values: _ _ _ _ _ 1 1 1 1 stale}
+      - {series: 'health_check_status{instance="a",check="traffic",status="fail"}', values: 0 1 0 1 0 1 1 1 1 0+0x9}
+      - {series: 'health_check_mode{instance="a",check="traffic",mode="enforce"}', values: 1+0x20}
+      - {series: 'health_check_reason{instance="observed",check="traffic",reason="slow only here"}', values: 1+0x20}
+      - {series: 'health_check_mode{instance="observed",check="traffic",mode="enforce"}', values: 0+0x20}
+    alert_rule_test:
+      - {alertname: HealthReplicaOut, eval_time: 0m}
+      - alertname: HealthReplicaOut
+        eval_time: 2m
+        exp_alerts: &out
+          - exp_labels: {severity: warning, instance: a, check: traffic}
+            exp_annotations: {summary: 'a has left, since check traffic finds its work worse than that of its peers. Its log names the route.'}
+      - {alertname: HealthReplicaOut, eval_time: 6m, exp_alerts: *out}
+      - {alertname: HealthCheckFailed, eval_time: 8m}
+      - {alertname: HealthCheckFlapping, eval_time: 10m}
+      - {alertname: HealthReplicaOut, eval_time: 14m}
+    promql_expr_test:
+      - expr: count by (check, reason) (health_check_reason and ignoring (reason, status) health_check_status{status="fail"} == 1)
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{check="traffic",reason="slow only here"}', value: 1}
+
+  - name: a version is held, tries again, and is rolled back
+    interval: 1m
+    input_series:
+      - {series: 'health_check_reason{job="shop",instance="a",check="rollout",reason="bad version"}', values: _ 1 1 1 stale _ 1 1 stale}
+      - {series: 'health_check_status{job="shop",instance="a",check="rollout",status="fail"}', values: 0 1 1 1 0 0 1 1 stale}
+      - {series: 'health_check_mode{job="shop",instance="a",check="rollout",mode="enforce"}', values: 1+0x7 stale}
+      - {series: 'health_check_reason{job="overruled",instance="b",check="rollout",reason="bad version"}', values: 1+0x9}
+      - {series: 'health_check_mode{job="overruled",instance="b",check="rollout",mode="enforce"}', values: 0+0x9}
+    alert_rule_test:
+      - {alertname: HealthBadVersion, eval_time: 0m}
+      - alertname: HealthBadVersion
+        eval_time: 1m
+        exp_alerts: &held
+          - exp_labels: {severity: critical, job: shop, check: rollout}
+            exp_annotations: {summary: 'The rollout of shop has stopped, since the new version is worse than the old one. Roll it back.'}
+      - {alertname: HealthCheckFailed, eval_time: 3m}
+      - {alertname: HealthBadVersion, eval_time: 5m, exp_alerts: *held}
+      - {alertname: HealthBadVersion, eval_time: 8m}
+
+  - name: a normal rollout with the longest trial and warm-up fires nothing
+    interval: 1m
+    input_series:
+      - {series: 'health_check_reason{job="shop",instance="a",check="rollout",reason="version on trial"}', values: 1+0x5 stale}
+      - {series: 'health_check_status{job="shop",instance="a",check="rollout",status="warn"}', values: 1+0x5 0+0x14}
+      - {series: 'health_check_mode{job="shop",instance="a",check="rollout",mode="enforce"}', values: 1+0x20}
+      - {series: 'health_check_reason{job="shop",instance="a",check="traffic",reason="warming up"}', values: 1+0x10 stale}
+      - {series: 'health_check_status{job="shop",instance="a",check="traffic",status="warn"}', values: 1+0x10 0+0x9}
+      - {series: 'health_check_mode{job="shop",instance="a",check="traffic",mode="enforce"}', values: 1+0x20}
+      - {series: "health_check_reason{job=\"shop\",instance=\"b\",check=\"rollout\",reason=\"waiting for its version's trial\"}", values: 1+0x5 stale}
+      - {series: 'health_check_status{job="shop",instance="b",check="rollout",status="pending"}', values: 1+0x5 0+0x14}
+      - {series: 'health_check_mode{job="shop",instance="b",check="rollout",mode="enforce"}', values: 1+0x20}
+    promql_expr_test:
+      - expr: count_over_time(ALERTS{alertstate="firing"}[20m])
+        eval_time: 20m
+        exp_samples: []
