@@ -22,8 +22,8 @@ import (
 // lastRelease has version 1 of the reply.
 const lastRelease = "557274e"
 
-// buildReleased returns the program in testdata, built on that release's library.
-func buildReleased(t *testing.T) string {
+// buildReleased returns a program in testdata, built on that release's library.
+func buildReleased(t *testing.T, name string) string {
 	archive := exec.Command(lab.Need(t, "git", "apt-get install git"), "archive", lastRelease)
 	archive.Dir = "../../.."
 	source, err := archive.Output()
@@ -31,7 +31,7 @@ func buildReleased(t *testing.T) string {
 		lab.Missing(t, "commit "+lastRelease, "clone the repository with its history")
 	}
 	dir := t.TempDir()
-	require.NoError(t, os.CopyFS(filepath.Join(dir, "released"), os.DirFS("testdata/released")))
+	require.NoError(t, os.CopyFS(filepath.Join(dir, "released"), os.DirFS("testdata/"+name)))
 	for _, cmd := range []*exec.Cmd{exec.Command("tar", "-x"), exec.Command("go", "build", "-o", "replica", "./released")} {
 		cmd.Dir, cmd.Stdin, cmd.Env = dir, bytes.NewReader(source), append(os.Environ(), "GOWORK=off")
 		out, err := cmd.CombinedOutput()
@@ -40,7 +40,7 @@ func buildReleased(t *testing.T) string {
 	return filepath.Join(dir, "replica")
 }
 
-// serveFleet runs today's counterpart of that program, which has a second dependency.
+// serveFleet runs today's counterpart of testdata/released, which has a second dependency.
 func serveFleet(t *testing.T, addr string, peers []string) (db *health.Gate) {
 	etcd, db := new(health.Gate), new(health.Gate)
 	etcd.Open()
@@ -66,7 +66,7 @@ func serveFleet(t *testing.T, addr string, peers []string) (db *health.Gate) {
 
 func TestAFleetMayMixReleases(t *testing.T) {
 	t.Parallel()
-	released := buildReleased(t)
+	released := buildReleased(t, "released")
 	addrs := []string{lab.Addr(t), lab.Addr(t), lab.Addr(t), lab.Addr(t)} // two old, and two new
 	var peers []string
 	for _, addr := range addrs {
