@@ -81,7 +81,7 @@ func callConnect(c *http.Client, url, method string, opts ...connect.ClientOptio
 		return describe(stream.CloseAndReceive())
 	case "Chat":
 		stream := client.CallBidiStream(ctx)
-		defer stream.CloseResponse()
+		defer func() { _ = stream.CloseResponse() }()
 		_ = stream.Send(msg)
 		first, _ := stream.Receive()
 		_ = stream.CloseRequest()

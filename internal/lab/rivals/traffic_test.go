@@ -134,7 +134,7 @@ func TestARouterAnswersAsOnTheBareServerAndIsCountedAsItsClientSawIt(t *testing.
 		"nothing":   {func(http.ResponseWriter, *http.Request) {}, "1 worked"},
 		"an echo":   {func(w http.ResponseWriter, req *http.Request) { _, _ = io.Copy(w, req.Body) }, "1 worked"},
 		"a refusal": {http.NotFound, "1 refused"},
-		"a failure": {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(503) }, "1 failed with status 503"},
+		"a failure": {func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) }, "1 failed with status 502"},
 		"a panic":   {func(http.ResponseWriter, *http.Request) { panic("oops") }, "1 failed with"},
 		"a file": {func(w http.ResponseWriter, req *http.Request) {
 			http.ServeContent(w, req, "", time.Time{}, strings.NewReader(strings.Repeat("text ", 10_000)))
