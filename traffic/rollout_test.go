@@ -156,7 +156,7 @@ func TestAGoodRolloutIsHardlyDelayed(t *testing.T) {
 
 // HTTP clients find a new pod sooner than those of gRPC, so it may be busy and still lack a route.
 func TestATrialThatLacksOnlyARouteAsksForClientsSoon(t *testing.T) {
-	inWorlds(t, []int{3}, func(t *testing.T, w *world) {
+	inWorlds(t, []int{3}, func(_ *testing.T, w *world) {
 		w.keepConnections(30)
 		kept := w.clients
 		w.addClient(&client{rate: 60, routes: kept[0].routes})
