@@ -27,7 +27,8 @@
 #   HEALTH_VERSION changes with the pod template. One pod of a new version turns ready, and the
 #   others wait until its requests have proved no worse than the old pods'. With maxUnavailable 0
 #   and maxSurge 1, a bad version costs one old pod. A trial takes 180s at most, so the deadline
-#   of 240s is missed only by a version that is held.
+#   of 240s is missed only by a version that is held. Kubernetes counts it anew when one pod
+#   tries again after two minutes, so "kubectl rollout status" fails after about six.
 #
 # Restarts
 #   Startup may take 60 x 1s. Liveness does not depend on etcd, and restarts
