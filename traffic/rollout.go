@@ -171,9 +171,10 @@ func (r *rollout) step(ctx context.Context, reg *health.Registry, check health.C
 }
 
 // noteModeLocked learns whether the check is enforced. One that is off makes no attempts, but the
-// first attempt after that finds the replica ready although its version is held.
+// first attempt after that finds the replica ready although its phase would keep it out.
 func (r *rollout) noteModeLocked(check health.Check, isReady bool, now time.Time) {
-	wasOff := r.trial.phase == held && isReady
+	keepsOut := r.trial.phase == held || r.trial.phase == pending
+	wasOff := keepsOut && isReady
 	if wasOff || check.Mode != health.Enforce {
 		r.overruled = true
 	}

@@ -198,6 +198,8 @@ func (t *trial) withoutOldReplicas(s survey, now time.Time) {
 	case t.bad != "" && s.overruled:
 		// If the verdict outlived the old replicas, enforcing the check again would take the whole fleet out.
 		t.pass("it was held, but the check was not enforced, and no other version is ready now", now)
+	case t.phase == pending && s.overruled:
+		t.enter(unopposed, now) // It has been serving already, so waiting would only take it out.
 	case t.bad != "" && t.phase != unopposed:
 		if now.Sub(t.sawAnswer) >= silenceLimit {
 			t.enter(unopposed, now)
