@@ -157,7 +157,30 @@ func TestANeedThatPassesOnlyInASessionIsNoDeadlock(t *testing.T) {
 	})
 }
 
-func TestAVersionThatWaitsForItsTrialTakesNoMessages(t *testing.T) {
+func TestOnlyTheReplicaOnTrialConsumesForANewVersion(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var sessions [3]atomic.Int64
+		healthtest.Fleet(t, 3, func(i int, cfg service.Config) (*service.Service, http.Handler) {
+			if i == 1 {
+				time.Sleep(2 * time.Minute) // The old version proves itself.
+			}
+			cfg.Witness.Version = []string{"old", "new", "new"}[i]
+			cfg.Witness.Token = "secret"
+			svc := service.New(cfg)
+			svc.Consume("orders", func(ctx context.Context, work *service.Work) error {
+				sessions[i].Add(1)
+				return idle(ctx, work)
+			})
+			return svc, nil
+		})
+		time.Sleep(30 * time.Second)
+		assert.Contains(t, []string{"1 1 0", "1 0 1"}, each(&sessions))
+		time.Sleep(2 * time.Minute)
+		assert.Equal(t, "1 1 1", each(&sessions))
+	})
+}
+
+func TestAVersionThatWaitsForItsTrialMayJoinButTakesNoMessages(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var rollout health.Gate // It stands in for the check of that name.
 		rollout.Shut(health.NotYet(errors.New("it is not its turn")))
