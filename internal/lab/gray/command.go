@@ -6,6 +6,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"runtime"
@@ -14,6 +15,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/health/health/internal/lab/brokers"
 )
 
 // This file reads the command line, and runs the cells side by side.
@@ -31,7 +34,7 @@ type options struct {
 	warmUp, fault          time.Duration
 	rate                   int
 	jsonFile, page         string
-	verbose                bool
+	verbose, messages      bool
 }
 
 // Main runs the benchmark with the given arguments, or a replica if this process is one.
@@ -49,6 +52,7 @@ func Main(args []string, columns []Column) error {
 	flags.StringVar(&o.jsonFile, "json", "", "a `file` to write the cells to")
 	flags.StringVar(&o.page, "page", "", "a Markdown `file` whose marked place is to get the table")
 	flags.BoolVar(&o.verbose, "v", false, "show the replicas' logs, and why requests were lost")
+	flags.BoolVar(&o.messages, "messages", false, "run only the table of lost messages")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
@@ -60,13 +64,40 @@ func Main(args []string, columns []Column) error {
 		return err
 	}
 	if o.page != "" { // A mistake should not come to light only after half an hour.
-		if _, _, err := splitPage(o.page); err != nil {
-			return err
+		for _, place := range []marks{requestMarks, messageMarks} {
+			if _, _, err := place.splitPage(o.page); err != nil {
+				return err
+			}
 		}
 	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	if o.messages {
+		return o.measureMessages(ctx)
+	}
+	isSlice := o.rows+o.clients+o.columns != ""
+	if err := o.measureRequests(ctx, cells); err != nil || isSlice {
+		return err
+	}
+	fmt.Println()
+	return o.measureMessages(ctx)
+}
+
+func (o options) measureMessages(ctx context.Context) error {
+	log := io.Discard
+	if o.verbose {
+		log = os.Stderr
+	}
+	table, err := brokers.Table(ctx, cmp.Or(o.fault, time.Minute), log)
+	fmt.Print(table)
+	if err != nil || o.page == "" {
+		return err
+	}
+	return messageMarks.fillPage(o.page, table)
+}
+
+func (o options) measureRequests(ctx context.Context, cells []Cell) error {
 	results, runErr := o.run(ctx, cells)
 	table := markdown(cells, results)
 	fmt.Print(table)
@@ -76,7 +107,7 @@ func Main(args []string, columns []Column) error {
 	if runErr != nil || o.page == "" {
 		return runErr
 	}
-	return fillPage(o.page, table)
+	return requestMarks.fillPage(o.page, table)
 }
 
 // cells returns those that were asked for, in the table's order.

@@ -9,10 +9,12 @@ import (
 	"strings"
 )
 
-// These mark the table's place in a page.
-const (
-	tableBegins = "<!-- The command replaces what follows. -->\n"
-	tableEnds   = "<!-- The command's part ends here. -->\n"
+// marks are the lines round a table's place in a page.
+type marks struct{ begins, ends string }
+
+var (
+	requestMarks = marks{"<!-- The command replaces what follows. -->\n", "<!-- The command's part ends here. -->\n"}
+	messageMarks = marks{"<!-- The command puts the messages' table here. -->\n", "<!-- The messages' table ends here. -->\n"}
 )
 
 // markdown returns a line for each row and client, and a warning for each cell that cannot be trusted.
@@ -115,23 +117,23 @@ func writeJSON(path string, results []*Result) error {
 }
 
 // splitPage returns what a page has before and after the marks.
-func splitPage(path string) (before, after string, _ error) {
+func (m marks) splitPage(path string) (before, after string, _ error) {
 	page, err := os.ReadFile(path)
 	if err != nil {
 		return "", "", err
 	}
-	before, rest, _ := strings.Cut(string(page), tableBegins)
-	_, after, isMarked := strings.Cut(rest, tableEnds)
+	before, rest, _ := strings.Cut(string(page), m.begins)
+	_, after, isMarked := strings.Cut(rest, m.ends)
 	if !isMarked {
-		return "", "", fmt.Errorf("%s has no place for the table: it needs the lines %q and %q", path, tableBegins, tableEnds)
+		return "", "", fmt.Errorf("%s has no place for the table: it needs the lines %q and %q", path, m.begins, m.ends)
 	}
 	return before, after, nil
 }
 
-func fillPage(path, table string) error {
-	before, after, err := splitPage(path)
+func (m marks) fillPage(path, table string) error {
+	before, after, err := m.splitPage(path)
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(path, []byte(before+tableBegins+"\n"+table+"\n"+tableEnds+after), 0o644)
+	return os.WriteFile(path, []byte(before+m.begins+"\n"+table+"\n"+m.ends+after), 0o644)
 }

@@ -57,6 +57,7 @@ var (
 	db        *sql.DB
 	fleet     *witness.Fleet
 	svc       *service.Service
+	session   func(context.Context, *service.Work) error
 	token     string
 	work      func(context.Context) error
 )`

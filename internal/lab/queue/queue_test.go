@@ -1,10 +1,9 @@
-// Package queue tests consumers on a real queue.
+// Package queue tests a consumer whose queue and store are both real.
 package queue
 
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -20,27 +19,18 @@ import (
 	"github.com/health/health"
 	"github.com/health/health/drain"
 	"github.com/health/health/internal/lab"
+	"github.com/health/health/internal/lab/brokers"
 	"github.com/health/health/service"
 	"github.com/health/health/sqlprobe"
 	"github.com/health/health/witness"
 )
 
-// A message has four tries, and is then burnt. One that is taken and not given back is lost.
-const take = `UPDATE messages SET tries = tries + 1, state = 'taken'
-	WHERE id = (SELECT id FROM messages WHERE state = 'new' AND tries < 4 ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED) RETURNING id`
-
-// consume moves one message from the queue into the store.
-func consume(ctx context.Context, queue, store *sql.DB) error {
-	var id int
-	if err := queue.QueryRowContext(ctx, take).Scan(&id); errors.Is(err, sql.ErrNoRows) {
-		time.Sleep(50 * time.Millisecond)
-		return nil
-	} else if err != nil {
+// insert is the handler of a message.
+func insert(store *sql.DB) brokers.Handler {
+	return func(ctx context.Context, body []byte) error {
+		_, err := store.ExecContext(ctx, "INSERT INTO handled SELECT $1::text::int FROM pg_sleep(0.1) ON CONFLICT DO NOTHING", string(body))
 		return err
 	}
-	_, failure := store.ExecContext(ctx, "INSERT INTO handled SELECT $1::int FROM pg_sleep(0.1) ON CONFLICT DO NOTHING", id)
-	_, err := queue.ExecContext(ctx, "UPDATE messages SET state = $1 WHERE id = $2", map[bool]string{true: "done", false: "new"}[failure == nil], id)
-	return errors.Join(failure, err)
 }
 
 func open(t *testing.T, addr string) *sql.DB {
@@ -54,8 +44,9 @@ func TestNoMessageIsLostInAnOutageAndARollingRestart(t *testing.T) {
 	const messages = 600
 	pg := lab.StartPostgres(t)
 	admin, toStore := open(t, pg.Addr), lab.LinkFor(t, pg.Addr)[0]
-	_, err := admin.Exec(fmt.Sprintf(`CREATE TABLE handled (id int PRIMARY KEY);
-		CREATE TABLE messages AS SELECT id, 0 AS tries, 'new' AS state FROM generate_series(1, %d) id`, messages))
+	// A message has one delivery to spare, for the replica that is restarted while it holds it.
+	_, err := admin.Exec(brokers.PostgresSchema + fmt.Sprintf(`; CREATE TABLE handled (id int PRIMARY KEY);
+		INSERT INTO messages (body, tries_left) SELECT id::text::bytea, 2 FROM generate_series(1, %d) id`, messages))
 	require.NoError(t, err)
 	count := func(from string) (n int) {
 		require.NoError(t, admin.QueryRow("SELECT count(*) FROM "+from).Scan(&n))
@@ -75,7 +66,7 @@ func TestNoMessageIsLostInAnOutageAndARollingRestart(t *testing.T) {
 			MaxStep: 8 * time.Second, // less than the outage
 		})
 		svc.Needs("store", sqlprobe.New(store, sqlprobe.Config{}))
-		svc.Loop("consumer", func(ctx context.Context) error { return consume(ctx, queue, store) }, "store")
+		svc.Consume("orders", brokers.PostgresSession(queue, 6*time.Second, insert(store)), "store")
 		ctx, cancel := context.WithCancel(t.Context())
 		ended := make(chan error, 1)
 		go func() { ended <- svc.Run(ctx, &http.Server{Addr: addrs[i]}) }()
@@ -95,6 +86,8 @@ func TestNoMessageIsLostInAnOutageAndARollingRestart(t *testing.T) {
 	lab.Hold(t, 10*time.Second, "all serve", func() bool {
 		return !slices.ContainsFunc(addrs, func(addr string) bool { return !lab.Answers("http://"+addr+"/readyz", 200)() })
 	})
+	assert.Zero(t, count("messages WHERE tries_left = 0"), "no message has been delivered twice")
+	assert.LessOrEqual(t, count("messages WHERE tries_left = 1"), len(addrs), "each replica holds one")
 	restart(0) // in the outage
 	require.NoError(t, toStore.Heal())
 	before := count("handled")
@@ -103,7 +96,6 @@ func TestNoMessageIsLostInAnOutageAndARollingRestart(t *testing.T) {
 	restart(2)
 	require.Less(t, count("handled"), messages, "they were at work meanwhile")
 
-	lab.Await(t, "the queue is empty", func() bool { return count("messages WHERE state = 'done'") == messages })
+	lab.Await(t, "the queue is empty", func() bool { return count("messages") == 0 })
 	assert.Equal(t, messages, count("handled"))
-	assert.LessOrEqual(t, count("messages, generate_series(2, tries)"), len(addrs), "each replica has failed one try at most")
 }

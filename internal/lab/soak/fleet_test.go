@@ -9,7 +9,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -203,9 +202,10 @@ func TestAFleetSoaks(t *testing.T) {
 		require.NoError(t, admin.QueryRow("SELECT count(*) FROM "+from).Scan(&n))
 		return n
 	}
-	lab.Await(t, "the queue is empty", func() bool { return count("messages WHERE state = 'new' AND tries < "+strconv.Itoa(maxTries)) == 0 })
+	lab.Await(t, "the queue is empty", func() bool { return count("messages WHERE state = 'new'") == 0 })
 	lab.Await(t, "no message is left taken", func() bool { return count("messages WHERE state = 'taken'") == 0 })
-	assert.Zero(t, count("messages WHERE id NOT IN (SELECT id FROM handled)"), "messages that were burnt")
+	assert.Zero(t, count("messages WHERE state = 'burnt'"), "messages that have failed")
+	assert.Zero(t, count("messages WHERE id NOT IN (SELECT id FROM handled)"), "messages that were lost")
 	var tries int
 	require.NoError(t, admin.QueryRow("SELECT max(tries) FROM messages").Scan(&tries))
 	t.Logf("a message took %d tries at most", tries)

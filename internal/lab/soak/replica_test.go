@@ -23,13 +23,9 @@ import (
 	"github.com/health/health/sqlprobe"
 )
 
-const (
-	replicas = 5
-	// The queue gives a failed message out again at once, so each replica may learn of an outage by failing the same one.
-	maxTries = replicas + 1
-)
+const replicas = 5
 
-// replica is a service with requests, a loop and a registration. Its consumer moves messages
+// replica is a service with requests, a consumer and a registration. Its consumer moves messages
 // from a queue that is always there into a store that is not.
 func replica(addr string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
@@ -43,7 +39,14 @@ func replica(addr string) error {
 	svc := service.New(service.Config{Name: "soak", Grace: grace})
 	svc.Needs("store", sqlprobe.New(store, sqlprobe.Config{Query: sqlprobe.PostgresWritable}))
 	svc.Keeps("record", kvstore.NewRegistration(client, kvstore.RegistrationConfig{Key: "/replicas/" + addr, Value: "here"}))
-	svc.Loop("consumer", func(ctx context.Context) error { return consume(ctx, queue, store) }, "store")
+	svc.Consume("consumer", func(ctx context.Context, work *service.Work) error {
+		for ctx.Err() == nil {
+			if err := consume(ctx, work, queue, store); err != nil {
+				return err
+			}
+		}
+		return nil
+	}, "store")
 
 	var broken atomic.Bool
 	mux := http.NewServeMux()
@@ -57,18 +60,28 @@ func replica(addr string) error {
 	return svc.Run(ctx, &http.Server{Addr: addr, Handler: mux})
 }
 
-// consume burns a message after maxTries. One that is taken and not given back is lost.
-func consume(ctx context.Context, queue, store *sql.DB) error {
+// consume burns a message as soon as it fails. One that is taken and not given back is lost.
+func consume(ctx context.Context, work *service.Work, queue, store *sql.DB) error {
 	var id int
-	err := queue.QueryRowContext(ctx, `UPDATE messages SET tries = tries + 1, state = 'taken'
-		WHERE id = (SELECT id FROM messages WHERE state = 'new' AND tries < $1 ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED) RETURNING id`, maxTries).Scan(&id)
+	uncut := context.WithoutCancel(ctx)
+	err := queue.QueryRowContext(uncut, `UPDATE messages SET tries = tries + 1, state = 'taken'
+		WHERE id = (SELECT id FROM messages WHERE state = 'new' ORDER BY id LIMIT 1 FOR UPDATE SKIP LOCKED) RETURNING id`).Scan(&id)
 	if errors.Is(err, sql.ErrNoRows) {
 		time.Sleep(100 * time.Millisecond)
 		return nil
 	} else if err != nil {
 		return err
 	}
-	_, failure := store.ExecContext(ctx, "INSERT INTO handled VALUES ($1) ON CONFLICT DO NOTHING", id)
-	_, err = queue.ExecContext(context.WithoutCancel(ctx), "UPDATE messages SET state = $1 WHERE id = $2", map[bool]string{true: "done", false: "new"}[failure == nil], id)
-	return errors.Join(failure, err)
+	err = work.Do(ctx, func(ctx context.Context) error {
+		_, err := store.ExecContext(ctx, "INSERT INTO handled VALUES ($1) ON CONFLICT DO NOTHING", id)
+		return err
+	})
+	state := "burnt"
+	if err == nil {
+		state = "done"
+	} else if errors.Is(err, ctx.Err()) {
+		state = "new"
+	}
+	_, err = queue.ExecContext(uncut, "UPDATE messages SET state = $1 WHERE id = $2", state, id)
+	return err
 }
