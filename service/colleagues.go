@@ -3,6 +3,7 @@ package service
 import (
 	"context"
 	"encoding/json"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -19,11 +20,7 @@ const (
 	wordLife = 4 * askEvery
 )
 
-type consumerQuestion struct {
-	Name string `json:"name"`
-}
-
-// A consumerReport answers it. A duration is zero if it does not hold now.
+// A consumerReport is what a replica says of one consumer. A duration is zero if it does not hold now.
 type consumerReport struct {
 	SoundFor     time.Duration `json:"soundNanos"`     // Its sessions have worked for this long.
 	NeedsWorkFor time.Duration `json:"needsWorkNanos"` // So have its needs, and it has a sound session.
@@ -51,102 +48,105 @@ func (l *life) report(now time.Time) (r consumerReport, tells bool) {
 	return r, !l.situation.standsAside()
 }
 
-// A consumerList holds a service's consumers, without its loops. They share one entry in the witness's reply.
+// A consumerList holds a service's consumers, without its loops. They share one entry in the witness's
+// reply, and one question, since the witness holds only one round in a second.
 type consumerList struct {
-	join  sync.Once
-	mu    sync.Mutex
-	all   []*consumer
-	peers *witness.Comparison // It is nil without a fleet.
+	consulting sync.Once
+
+	mu  sync.Mutex
+	all []*consumer
 }
 
 func (l *consumerList) add(c *consumer) {
-	l.join.Do(func() {
-		if c.fleet == nil {
-			return
-		}
-		peers := c.fleet.Compare("consumers.sessions", l)
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.peers = peers
-	})
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.all = append(l.all, c)
 }
 
-// need reports whether any consumer needs a check.
-func (l *consumerList) need(check string) bool {
+func (l *consumerList) list() []*consumer {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.ContainsFunc(l.all, func(c *consumer) bool { return slices.Contains(c.needs, check) })
+	return slices.Clone(l.all)
 }
 
-// find returns the consumer of that name and the way to its peers, or nil for either.
-func (l *consumerList) find(name string) (*consumer, *witness.Comparison) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	i := slices.IndexFunc(l.all, func(c *consumer) bool { return c.name == name })
-	if i < 0 {
-		return nil, nil
-	}
-	return l.all[i], l.peers
+// need reports whether any consumer needs a check.
+func (l *consumerList) need(check string) bool {
+	return slices.ContainsFunc(l.list(), func(c *consumer) bool { return slices.Contains(c.needs, check) })
 }
 
 // Evidence makes the list a [witness.Work].
 func (*consumerList) Evidence() witness.Evidence { return witness.Evidence{} }
 
-// Answer makes the list a [witness.Work].
-func (l *consumerList) Answer(_ witness.Asker, text json.RawMessage) json.RawMessage {
-	var q consumerQuestion
-	if json.Unmarshal(text, &q) != nil {
-		return nil
+// Answer makes the list a [witness.Work]. It gives the consumers' reports by their names.
+func (l *consumerList) Answer(witness.Asker, json.RawMessage) json.RawMessage {
+	reports := map[string]consumerReport{}
+	for _, c := range l.list() {
+		c.lifeMu.Lock()
+		report, tells := c.life.report(time.Now())
+		c.lifeMu.Unlock()
+		if tells {
+			reports[c.name] = report
+		}
 	}
-	c, _ := l.find(q.Name)
-	if c == nil {
-		return nil
-	}
-	c.lifeMu.Lock()
-	report, tells := c.life.report(time.Now())
-	c.lifeMu.Unlock()
-	if !tells {
-		return nil
-	}
-	answer, _ := json.Marshal(report) // This type cannot fail.
+	answer, _ := json.Marshal(reports) // This type cannot fail.
 	return answer
 }
 
-// consultPeers asks the peers whenever the machine wants their word, until ctx ends.
-func (c *consumer) consultPeers(ctx context.Context) {
-	question, _ := json.Marshal(consumerQuestion{c.name}) // This type cannot fail.
-	for tick := time.Tick(askEvery); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick:
-		}
-		_, peers := c.consumers.find(c.name)
-		c.lifeMu.Lock()
-		isWanted := c.life.wantsPeers(time.Now())
-		c.lifeMu.Unlock()
-		if peers == nil || !isWanted {
-			continue
-		}
-		limited, cancel := context.WithTimeout(ctx, askEvery)
-		round, _ := peers.Ask(limited, witness.FewPeers, question) // The check of requests reports a client that crashes.
-		cancel()
-		if round != nil {
-			c.lifeMu.Lock()
-			c.life.peers = wordOf(round, time.Now())
-			c.lifeMu.Unlock()
-		}
-	}
+// consult begins to answer the peers, and to ask them whenever a consumer wants their word, until
+// ctx ends. It does nothing a second time.
+func (l *consumerList) consult(ctx context.Context, fleet *witness.Fleet) {
+	l.consulting.Do(func() {
+		peers := fleet.Compare("consumers.sessions", l)
+		go func() {
+			for pause := askEvery; ; pause = l.askIfWanted(ctx, peers) {
+				select {
+				case <-ctx.Done():
+					return
+				case <-time.After(pause):
+				}
+			}
+		}()
+	})
 }
 
-func wordOf(round *witness.Round, now time.Time) peersWord {
+// askIfWanted returns how soon it is due again.
+func (l *consumerList) askIfWanted(ctx context.Context, peers *witness.Comparison) time.Duration {
+	consumers := l.list()
+	if !slices.ContainsFunc(consumers, (*consumer).wantsPeers) {
+		return askEvery
+	}
+	ctx, cancel := context.WithTimeout(ctx, askEvery)
+	defer cancel()
+	round, _ := peers.Ask(ctx, witness.FewPeers, json.RawMessage("{}")) // The check of requests reports a client that crashes.
+	if round == nil {
+		return rand.N(time.Second) // Another check has the turn. A fixed pause could meet it every time.
+	}
+
+	answers := make([]map[string]consumerReport, len(round.Peers))
+	for i, peer := range round.Peers {
+		if json.Unmarshal(peer.Answer, &answers[i]) != nil {
+			answers[i] = nil
+		}
+	}
+	for _, c := range consumers {
+		word := wordOn(c.name, answers, time.Now())
+		c.lifeMu.Lock()
+		c.life.peers = word
+		c.lifeMu.Unlock()
+	}
+	return askEvery
+}
+
+func (c *consumer) wantsPeers() bool {
+	c.lifeMu.Lock()
+	defer c.lifeMu.Unlock()
+	return c.life.wantsPeers(time.Now())
+}
+
+func wordOn(consumer string, answers []map[string]consumerReport, now time.Time) peersWord {
 	var sound, needsWork []time.Duration
-	for _, peer := range round.Peers {
-		var report consumerReport
-		if json.Unmarshal(peer.Answer, &report) == nil {
+	for _, answer := range answers {
+		if report, tells := answer[consumer]; tells {
 			sound = append(sound, report.SoundFor)
 			needsWork = append(needsWork, report.NeedsWorkFor)
 		}

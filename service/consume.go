@@ -39,7 +39,7 @@ func (s *Service) Consume(name string, session func(ctx context.Context, work *W
 		s.noteMistake(fmt.Errorf("the consumer %q has no session", name))
 		return
 	}
-	c := s.newConsumer("consumer", name, needs)
+	c := s.newConsumer(aConsumer, name, needs)
 	c.session = session
 	messages := newMessageOutcomes(s.fleet, c.messagesCheck())
 	c.outcomes = messages
@@ -61,7 +61,7 @@ func (s *Service) Loop(name string, step func(context.Context) error, needs ...s
 		s.noteMistake(fmt.Errorf("the loop %q has no step", name))
 		return
 	}
-	c := s.newConsumer("loop", name, needs)
+	c := s.newConsumer(aLoop, name, needs)
 	c.outcomes = new(stepOutcomes)
 	c.session = func(ctx context.Context, work *Work) error {
 		for failures := 0; ctx.Err() == nil; {

@@ -152,6 +152,7 @@ func TestANeedThatPassesOnlyInASessionIsNoDeadlock(t *testing.T) {
 		cutOff.Store(true)
 		time.Sleep(50 * time.Second)
 		assert.Equal(t, "cut off", reasonOf(fleet[0], "orders"))
+		assert.Equal(t, "cut off", reasonOf(fleet[0], "refunds"))
 		cutOff.Store(false)
 		worksWithin(90*time.Second, "after it was cut off")
 	})

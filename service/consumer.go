@@ -19,10 +19,16 @@ import (
 // reviewEvery is how often the driver looks at the needs and at the work in hand.
 const reviewEvery = 250 * time.Millisecond
 
+// These are the kinds of consumer, as errors and the log name them.
+const (
+	aConsumer = "consumer"
+	aLoop     = "loop"
+)
+
 // A consumer is what Consume or Loop adds. It is a part of the service, and the checker of its check.
 type consumer struct {
 	*Service
-	kind    string // It is "consumer" or "loop".
+	kind    string // It is aConsumer or aLoop.
 	name    string
 	needs   []string
 	session func(context.Context, *Work) error
@@ -71,8 +77,8 @@ func (c *consumer) Check(context.Context) error {
 func (c *consumer) start(r *run) []drain.Part {
 	d := &driver{consumer: c, returned: make(chan error, 1)}
 	go d.run(r.ctx)
-	if c.fleet != nil {
-		go c.consultPeers(r.ctx)
+	if c.fleet != nil && c.kind == aConsumer {
+		c.consumers.consult(r.ctx, c.fleet)
 	}
 	name := fmt.Sprintf("the %s %q", c.kind, c.name)
 	return []drain.Part{{Name: name, Stage: drain.Intake, Server: drain.ServerFunc(c.awaitEnd)}}

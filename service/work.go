@@ -187,7 +187,7 @@ func (w *Work) try(ctx context.Context, j *job, handle func(context.Context) err
 func (w *Work) noteFailure(j *job, err error) {
 	c := w.consumer
 	c.outcomes.failed(failure{err: err, id: j.id, timedOut: j.timedOut, at: time.Now()})
-	if c.kind == "loop" {
+	if c.kind == aLoop {
 		c.logFailure("a step has failed", err)
 	} else {
 		c.logFailure("a message has failed", err)
