@@ -16,6 +16,7 @@ import (
 // A Style is a way to consume from JetStream.
 type Style int
 
+// The styles.
 const (
 	Pulling  Style = iota // This is the manual's first recipe.
 	Callback              // This is its second.
@@ -87,11 +88,13 @@ func (j *JetStream) dial() (jetstream.JetStream, error) {
 	return jetstream.New(conn)
 }
 
+// Publish sends a message. Sending it again adds no second one.
 func (j *JetStream) Publish(ctx context.Context, body []byte) error {
 	_, err := j.admin.Publish(ctx, "orders", body, jetstream.WithMsgID(string(body)))
 	return err
 }
 
+// Connect gives a replica a connection of its own.
 func (j *JetStream) Connect(handle Handler) (Client, error) {
 	js, err := j.dial()
 	if err != nil {
@@ -137,12 +140,14 @@ func pullPlainly(ctx context.Context, _ *service.Work, orders jetstream.Consumer
 	return nil
 }
 
+// Restart keeps the stream, which is on disk.
 func (j *JetStream) Restart(downFor time.Duration) error {
 	j.stop()
 	time.Sleep(downFor)
 	return j.start()
 }
 
+// Close stops the server, and deletes its data.
 func (j *JetStream) Close() {
 	if j.admin != nil {
 		j.admin.Conn().Close()

@@ -14,6 +14,7 @@ import (
 
 // This file holds recipes of docs/consumers.md, word for word. That of Kafka is among the tests.
 
+// A Handler is the application's work on one message.
 type Handler func(ctx context.Context, body []byte) error
 
 func pullFromJetStream(ctx context.Context, work *service.Work, orders jetstream.Consumer, handle Handler) error {
