@@ -96,10 +96,10 @@ func (s *shutdown) begin(ctx context.Context, stage Stage) <-chan struct{} {
 
 // awaitClients waits while the balancers notice, and the clients are sent away.
 func (s *shutdown) awaitClients() {
-	level, msg := slog.LevelInfo, "drain: requests have stopped; shutting down"
+	level, msg := slog.LevelInfo, "health drain: requests have stopped; shutting down"
 	if !s.arrivals.awaitQuiet(s.start) {
 		level = slog.LevelWarn
-		msg = "drain: requests may still arrive, but the rest of the time is needed to finish them; shutting down"
+		msg = "health drain: requests may still arrive, but the rest of the time is needed to finish them; shutting down"
 	}
 	s.log.Add(level, msg, nil, "waited", time.Since(s.start).Round(time.Millisecond))
 }

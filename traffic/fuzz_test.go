@@ -133,10 +133,7 @@ func FuzzRolloutReport(f *testing.F) {
 		synctest.Test(t, func(t *testing.T) {
 			l := newListener(t, "v2", version, report)
 			l.failFor(10)
-			// A longer version, which no replica can be given, is remembered as it is, and can overfill an answer.
-			if len(version) <= 128 {
-				l.requireAnswers()
-			}
+			l.requireAnswers()
 		})
 	})
 }

@@ -28,6 +28,9 @@ const (
 	// sharedLately is for how long a shared trouble excuses ours, since it does not end everywhere at once.
 	sharedLately = 30 * time.Second
 
+	// A shared trouble is over here once our requests have gone well for recoveryTime.
+	recoveryTime = 5 * time.Second
+
 	// A new replica may be slow for coldTime, or until it has served coldRequests. After that it
 	// may be for as long as it improves, up to longestWarmUp.
 	coldTime      = 150 * time.Second
@@ -95,6 +98,11 @@ func (q *inquiry) update(h *history) {
 		return
 	}
 	newest := latest[len(latest)-1].to
+	if q.sharedTroubleIsOver(h) {
+		q.shared = nil // Whatever goes wrong next is a new trouble, which the old one must not excuse.
+		q.close()
+		return
+	}
 	if !q.isOpen() {
 		if share, _ := q.troubledShare(h, latest); share >= compare.Noticeable {
 			q.since = newest
@@ -113,6 +121,15 @@ func (q *inquiry) update(h *history) {
 	case marksIn(h.since(h.sampled.Add(-recentSpan))).requests >= historyRequests && h.sampled.Sub(q.since) > recentSpan:
 		q.since = h.sampled.Add(-recentSpan)
 	}
+}
+
+// sharedTroubleIsOver reports whether a trouble that the peers had too has ended here.
+func (q *inquiry) sharedTroubleIsOver(h *history) bool {
+	if len(q.shared) == 0 {
+		return false
+	}
+	share, requests := q.troubledShare(h, h.since(h.sampled.Add(-recoveryTime)))
+	return requests >= compare.Enough && share < compare.Noticeable/8
 }
 
 // isRipe reports whether the suspicion has lasted long enough, and covers enough requests, to ask the peers.

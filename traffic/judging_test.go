@@ -267,6 +267,22 @@ func TestOtherTroubleInTheFleetHidesNoBrokenReplica(t *testing.T) {
 	}
 }
 
+func TestAFaultSoonAfterASharedOutageIsNotTakenForItsEnd(t *testing.T) {
+	inWorlds(t, []int{3, 12}, func(t *testing.T, w *world) {
+		healthy := w.pods[0].handler
+		w.pass(time.Minute)
+		w.setHandlers(failsEverything)
+		w.pass(45 * time.Second)
+		w.setHandlers(healthy)
+		w.pass(8 * time.Second)
+		require.Zero(t, w.timesOut())
+
+		p := w.pods[0]
+		p.handler = failsEverything
+		w.until(10*time.Second, "the broken one has left", p.hasLeft)
+	})
+}
+
 func TestAReplicaThatMustStayShowsInTheView(t *testing.T) {
 	inWorlds(t, []int{3}, func(t *testing.T, w *world) {
 		assert.NotContains(t, w.pods[1].view(), "[!]")

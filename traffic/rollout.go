@@ -222,7 +222,7 @@ func (r *rollout) surveyLocked(round *witness.Round) survey {
 	}
 	for _, p := range round.Peers {
 		said := new(rolloutReport)
-		if p.Version == "" || json.Unmarshal(p.Answer, said) != nil || !said.IsWellFormed() {
+		if !isVersion(p.Version) || json.Unmarshal(p.Answer, said) != nil || !said.IsWellFormed() {
 			continue
 		}
 		for _, version := range said.Proven[:min(len(said.Proven), maxProven)] {
@@ -323,7 +323,7 @@ func (r *rollout) Evidence() witness.Evidence {
 // Answer makes the rollout a [witness.Work].
 func (r *rollout) Answer(from witness.Asker, text json.RawMessage) json.RawMessage {
 	var q rolloutQuestion
-	if json.Unmarshal(text, &q) != nil || from.Version == "" || len(from.Version) > 128 || len(from.ID) > 128 {
+	if json.Unmarshal(text, &q) != nil || !isVersion(from.Version) || len(from.ID) > longestName {
 		return nil
 	}
 	c, t := r.c, &r.trial
@@ -342,3 +342,8 @@ func (r *rollout) Answer(from witness.Asker, text json.RawMessage) json.RawMessa
 	said.Proven = r.register.proven
 	return encode(said)
 }
+
+// longestName bounds what is remembered of a peer's version and id. No replica can be given a longer version.
+const longestName = 128
+
+func isVersion(text string) bool { return text != "" && len(text) <= longestName }

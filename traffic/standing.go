@@ -269,11 +269,14 @@ func (s *standing) isReprieved(peers []peer, now time.Time) bool {
 	theyStillSuffer := compare.Compare(pooled(peers), s.rest.peersBefore, compare.BetweenReplicas()).Excess >= r.absenceCost/2
 	hadTimeToRecover := now.Sub(r.began) >= 2*recentSpan || s.inquiry.found.Kind == compare.ByErrors && now.Sub(r.began) >= watchfulTime
 	hasGotWorse := s.inquiry.found.Lost >= max(0.5, 2*r.lost)
-	if theyStillSuffer && hadTimeToRecover || hasGotWorse {
+	hasLostItsPoint := theyStillSuffer && hadTimeToRecover || hasGotWorse
+
+	// Only fresh requests end a reprieve. In a long span, a trouble that has moved from us to a peer
+	// seems to be in both places.
+	if hasLostItsPoint && s.state == accused {
 		*r = reprieve{}
-		return false
 	}
-	return true
+	return !hasLostItsPoint
 }
 
 // restIsOver reports whether a rest has run out of time or of evidence, or has lost its cause.

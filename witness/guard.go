@@ -105,7 +105,7 @@ func (f *Fleet) verdict(ctx context.Context, o *outage, failure error) error {
 
 func (f *Fleet) hintAtConsumers() {
 	f.log.Add(slog.LevelInfo, "health witness: the replica stays ready in a shared outage, "+
-		"so a consumer must pause by Result.Up, as service.Consume does", nil)
+		"so a consumer that is not run by service.Consume must pause by Result.Up", nil)
 }
 
 // heldFailure returns the outage and its last failure, if that has asked not to be repeated
