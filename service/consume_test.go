@@ -103,6 +103,18 @@ func TestAReplicaThatIsCutOffLeavesItsShareToThePeers(t *testing.T) {
 	}
 }
 
+func TestAConsumerWithoutASessionStillShowsThatItsNeedIsDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := new(shop).run(t)
+		s.publish(time.Second)
+		require.NoError(t, s.replicas[0].Registry().Override(map[string]string{"HEALTH_MAINTENANCE": "on"}))
+		refuse(&s.dbs[0])
+		time.Sleep(15 * time.Second)
+		assert.Equal(t, "0 1 1", each(&s.open))
+		assert.Equal(t, "paused", reasonOf(s.replicas[0], "orders"))
+	})
+}
+
 // joins adds a consumer whose need passes only while its session has been open for a while.
 func joins(svc *service.Service, name string, canJoin func() bool, handled *atomic.Int64) {
 	var joined healthtest.Fake

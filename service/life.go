@@ -267,7 +267,7 @@ func (l *life) condition(now time.Time) error {
 		return warning("resting", errors.New("it takes no messages for a while, since they fail only here"))
 	case l.rejoinPause > 0:
 		return warning("cut off", fmt.Errorf("its peers have its share until the check %s works", s.lacking))
-	case !s.needsWork() && l.state == open:
+	case !s.needsWork() && (l.state == open || l.hasWorked && !s.draining):
 		return warning("paused", fmt.Errorf("paused until the check %s works", s.lacking))
 	default:
 		return nil
