@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -29,27 +30,36 @@ type member struct {
 	store   *lab.Proxy
 	process *lab.Process
 
+	ready   atomic.Bool  // as a balancer last saw it
 	excused atomic.Int64 // odd while a fault of its own may take it out, or fail its requests
 }
 
 type fleet struct {
 	t        *testing.T
 	members  []*member
+	newcomer *member // It runs only while a bad build is rolled out.
+	clients  []*client
 	postgres *lab.Postgres
 	cluster  *lab.Cluster
-	judged   atomic.Int64
+
+	judged, sent, lost atomic.Int64
 }
 
-func (f *fleet) start(m *member) {
+func (f *fleet) everyone() []*member { return append(slices.Clone(f.members), f.newcomer) }
+
+// start runs a member of the good version, unless env says otherwise.
+func (f *fleet) start(m *member, env ...string) {
 	var peers []string
-	for _, peer := range f.members {
+	for _, peer := range f.everyone() {
 		peers = append(peers, peer.addr)
 	}
 	cmd := exec.Command(os.Args[0])
 	cmd.Env = []string{
 		"SOAK_REPLICA=" + m.addr, "HEALTH_PEERS=" + strings.Join(peers, ","), "SOAK_ETCD=" + strings.Join(m.etcd.Addrs(), " "),
 		"SOAK_QUEUE=" + lab.PostgresURL(f.postgres.Addr), "SOAK_STORE=" + lab.PostgresURL(m.store.Addr()),
+		"HEALTH_VERSION=good",
 	}
+	cmd.Env = append(cmd.Env, env...)
 	m.process = lab.Run(f.t, cmd)
 }
 
@@ -69,6 +79,7 @@ func (f *fleet) watch(ctx context.Context, m *member) {
 	for tick := time.Tick(50 * time.Millisecond); ctx.Err() == nil && !f.t.Failed(); <-tick {
 		period := m.excused.Load()
 		ready, why := m.get("/readyz")
+		m.ready.Store(ready == 200)
 		live, _ := m.get("/livez")
 		served := 200
 		if ready == 200 {
@@ -95,6 +106,8 @@ func (f *fleet) ownFaults() []fault {
 		{"loses the store", func(m *member) func() { m.store.Refuse(); return func() { heal(m.store.Heal()) } }, true},
 		{"loses etcd", func(m *member) func() { m.etcd.Blackhole(); return func() { heal(m.etcd.Heal()) } }, true},
 		{"fails its requests", func(m *member) func() { m.get("/break?on"); return func() { m.get("/break") } }, true},
+		{"is slow", func(m *member) func() { m.get("/break?slow"); return func() { m.get("/break") } }, true},
+		{"meets a bad build", f.rollOutABadBuild, false},
 		{"is frozen", func(m *member) func() {
 			heal(m.process.Signal(syscall.SIGSTOP))
 			f.t.Cleanup(func() { _ = m.process.Signal(syscall.SIGCONT) })
@@ -107,14 +120,36 @@ func (f *fleet) ownFaults() []fault {
 	}
 }
 
+// rollOutABadBuild starts a replica of a new version that fails every request. It must be held,
+// and no second fault may lift that.
+func (f *fleet) rollOutABadBuild(*member) (rollBack func()) {
+	isHeld := func(code int, body string) bool { return code == 503 && strings.Contains(body, "bad version") }
+	f.start(f.newcomer, "HEALTH_VERSION=bad-"+time.Now().Format("150405"), "SOAK_BROKEN=yes")
+	f.await(f.newcomer, "is held", isHeld)
+	f.awaitMove(f.newcomer)
+	return func() {
+		code, body := f.newcomer.get("/readyz")
+		assert.True(f.t, isHeld(code, body), body)
+		require.NoError(f.t, f.newcomer.process.Signal(syscall.SIGTERM))
+		require.NoError(f.t, f.newcomer.process.Wait())
+	}
+}
+
+// awaitMove waits until the clients have gone from a member that has left.
+func (f *fleet) awaitMove(m *member) {
+	began, had := time.Now(), f.clientsOf(m)
+	f.await(m, "has no clients", func(int, string) bool { return f.clientsOf(m) == 0 })
+	f.t.Logf("%d clients moved in %v", had, time.Since(began).Round(time.Second))
+}
+
 func (f *fleet) sharedFaults() []fault {
 	return []fault{
 		{name: "the store is down", begin: func(*member) func() {
-			for _, m := range f.members {
+			for _, m := range f.everyone() {
 				m.store.Refuse()
 			}
 			return func() {
-				for _, m := range f.members {
+				for _, m := range f.everyone() {
 					require.NoError(f.t, m.store.Heal())
 				}
 			}
@@ -128,9 +163,11 @@ func (f *fleet) settle(etcd *clientv3.Client) {
 	for _, m := range f.members {
 		f.await(m, "passes", func(code int, body string) bool { return code == 200 && !strings.Contains(body, "warn") })
 	}
-	records, err := etcd.Get(f.t.Context(), "/replicas/", clientv3.WithPrefix(), clientv3.WithCountOnly())
-	require.NoError(f.t, err)
-	require.EqualValues(f.t, len(f.members), records.Count)
+	for _, m := range f.members { // The newcomer's may be there too, if it has stopped while etcd was down.
+		record, err := etcd.Get(f.t.Context(), "/replicas/"+m.addr)
+		require.NoError(f.t, err)
+		require.EqualValues(f.t, 1, record.Count, m.addr)
+	}
 }
 
 // TestAFleetSoaks gives one member a fault, and then another member or the whole fleet a second.
@@ -143,9 +180,14 @@ func TestAFleetSoaks(t *testing.T) {
 	defer admin.Close()
 	_, err = admin.Exec("CREATE TABLE handled (id int PRIMARY KEY); CREATE TABLE messages (id serial PRIMARY KEY, tries int DEFAULT 0, state text DEFAULT 'new')")
 	require.NoError(t, err)
-	for range replicas {
-		f.members = append(f.members, &member{addr: lab.Addr(t), etcd: lab.LinkFor(t, f.cluster.Endpoints()...), store: lab.LinkFor(t, f.postgres.Addr)[0]})
+	newMember := func() *member {
+		return &member{addr: lab.Addr(t), etcd: lab.LinkFor(t, f.cluster.Endpoints()...), store: lab.LinkFor(t, f.postgres.Addr)[0]}
 	}
+	for range replicas {
+		f.members = append(f.members, newMember())
+	}
+	f.newcomer = newMember()
+	f.newcomer.excused.Add(1)
 	for _, m := range f.members {
 		f.start(m)
 	}
@@ -156,8 +198,14 @@ func TestAFleetSoaks(t *testing.T) {
 	var wg sync.WaitGroup
 	defer wg.Wait()
 	defer stop()
-	for _, m := range f.members {
+	for _, m := range f.everyone() {
+		m.ready.Store(m != f.newcomer)
 		wg.Go(func() { f.watch(ctx, m) })
+	}
+	for range clients {
+		c := &client{fleet: f}
+		f.clients = append(f.clients, c)
+		wg.Go(func() { c.run(ctx) })
 	}
 	wg.Go(func() {
 		for tick := time.Tick(100 * time.Millisecond); ctx.Err() == nil; <-tick {
@@ -181,6 +229,7 @@ func TestAFleetSoaks(t *testing.T) {
 		cure := one.begin(a)
 		if one.leaves {
 			f.await(a, "leaves when it "+one.name, func(code int, _ string) bool { return code == 503 })
+			f.awaitMove(a)
 		}
 		cureOther := other.begin(b)
 		lab.Hold(t, 2*grace, "every answer is right", func() bool { return !t.Failed() })
@@ -190,7 +239,11 @@ func TestAFleetSoaks(t *testing.T) {
 		for _, m := range troubled {
 			m.excused.Add(1)
 		}
-		if last = steady.usage(); rounds == 0 {
+		last = steady.usage()
+		connections := f.clientsOf(f.members[0]) // Clients gather on it, and each costs a goroutine and a descriptor.
+		last[0] -= connections
+		last[1] -= connections
+		if rounds == 0 {
 			first = last
 		}
 		t.Logf("%-45s goroutines, descriptors, heap KiB: %v", fmt.Sprint(one.name, "; ", other.name), last)
@@ -210,5 +263,6 @@ func TestAFleetSoaks(t *testing.T) {
 	require.NoError(t, admin.QueryRow("SELECT max(tries) FROM messages").Scan(&tries))
 	t.Logf("a message took %d tries at most", tries)
 	t.Logf("%d pairs of faults, %d answers judged, %d messages; usage from %v to %v", rounds, f.judged.Load(), count("messages"), first, last)
+	t.Logf("the clients lost %d of %d requests, all to members with a fault", f.lost.Load(), f.sent.Load())
 	assertNoGrowth(t, first, last)
 }

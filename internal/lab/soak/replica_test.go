@@ -48,11 +48,18 @@ func replica(addr string) error {
 		return nil
 	}, "store")
 
-	var broken atomic.Bool
+	var broken, slow atomic.Bool
+	broken.Store(os.Getenv("SOAK_BROKEN") != "")
 	mux := http.NewServeMux()
 	mux.HandleFunc("/usage", usage)
-	mux.HandleFunc("/break", func(_ http.ResponseWriter, req *http.Request) { broken.Store(req.URL.Query().Has("on")) })
+	mux.HandleFunc("/break", func(_ http.ResponseWriter, req *http.Request) {
+		broken.Store(req.URL.Query().Has("on"))
+		slow.Store(req.URL.Query().Has("slow"))
+	})
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
+		if slow.Load() {
+			time.Sleep(300 * time.Millisecond)
+		}
 		if broken.Load() {
 			w.WriteHeader(http.StatusInternalServerError)
 		}
