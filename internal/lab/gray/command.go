@@ -33,7 +33,7 @@ type options struct {
 	rows, clients, columns string
 	warmUp, fault          time.Duration
 	rate                   int
-	jsonFile, page         string
+	jsonFile, page, chart  string
 	verbose, messages      bool
 }
 
@@ -51,6 +51,7 @@ func Main(args []string, columns []Column) error {
 	flags.IntVar(&o.rate, "rate", ratePerCore*runtime.GOMAXPROCS(0), "the most requests a second of all running cells together")
 	flags.StringVar(&o.jsonFile, "json", "", "a `file` to write the cells to")
 	flags.StringVar(&o.page, "page", "", "a Markdown `file` whose marked place is to get the table")
+	flags.StringVar(&o.chart, "chart", "", "measure nothing, but draw the file of -json into this SVG `file`")
 	flags.BoolVar(&o.verbose, "v", false, "show the replicas' logs, and why requests were lost")
 	flags.BoolVar(&o.messages, "messages", false, "run only the table of lost messages")
 	if err := flags.Parse(args); err != nil {
@@ -58,6 +59,9 @@ func Main(args []string, columns []Column) error {
 	}
 	if flags.NArg() > 0 {
 		return fmt.Errorf("%q is no flag; to choose rows, use -rows", flags.Arg(0))
+	}
+	if o.chart != "" {
+		return writeChart(o.jsonFile, o.chart)
 	}
 	cells, err := o.cells(columns)
 	if err != nil {

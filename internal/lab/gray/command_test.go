@@ -49,6 +49,7 @@ func TestTheCommandNamesAMistakeBeforeItRuns(t *testing.T) {
 		"none of those columns applies":          {"-columns", "haproxy", "-clients", "grpc"},
 		"has no place for the table":             {"-page", "doc.go"},
 		"-warm-up must be at least 1s":           {"-warm-up", "0"},
+		"-chart needs -json":                     {"-chart", "chart.svg"},
 		"to choose rows, use -rows":              {"fails"},
 	} {
 		assert.ErrorContains(t, gray.Main(args, columns()), want)
