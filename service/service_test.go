@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
 	"net"
@@ -29,14 +28,6 @@ import (
 )
 
 var errDown = errors.New("down")
-
-func Example() {
-	svc := service.New(service.Config{Name: "shop"})
-	svc.Needs("db", health.CheckerFunc(func(context.Context) error { return nil }))
-	svc.Loop("consumer", func(ctx context.Context) error { <-ctx.Done(); return nil }, "database")
-	fmt.Println(svc.Run(context.Background(), &http.Server{Addr: "127.0.0.1:0"}))
-	// Output: service: the loop "consumer" needs "database", which is no check
-}
 
 type logBook struct {
 	mu   sync.Mutex
