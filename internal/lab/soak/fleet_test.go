@@ -65,6 +65,15 @@ func (f *fleet) start(m *member, env ...string) {
 
 func (m *member) get(path string) (int, string) { return lab.Get("http://" + m.addr + path) }
 
+// sitOutARest waits while the member rests, for as long as the manual lets a rest last.
+func (m *member) sitOutARest() {
+	for end := time.Now().Add(5 * time.Minute); time.Now().Before(end); time.Sleep(time.Second) {
+		if _, body := m.get("/readyz"); !strings.Contains(body, "only here") {
+			return
+		}
+	}
+}
+
 func (f *fleet) await(m *member, what string, cond func(code int, body string) bool) {
 	f.t.Helper()
 	lab.Await(f.t, m.addr+" "+what, func() bool {
@@ -161,6 +170,7 @@ func (f *fleet) sharedFaults() []fault {
 // settle waits until every check of every member passes, and every record is there.
 func (f *fleet) settle(etcd *clientv3.Client) {
 	for _, m := range f.members {
+		m.sitOutARest()
 		f.await(m, "passes", func(code int, body string) bool { return code == 200 && !strings.Contains(body, "warn") })
 	}
 	for _, m := range f.members { // The newcomer's may be there too, if it has stopped while etcd was down.
