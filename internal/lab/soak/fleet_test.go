@@ -102,6 +102,8 @@ func (f *fleet) watch(ctx context.Context, m *member) {
 	}
 }
 
+const badBuild = "meets a bad build"
+
 // A fault returns its cure.
 type fault struct {
 	name   string
@@ -116,7 +118,7 @@ func (f *fleet) ownFaults() []fault {
 		{"loses etcd", func(m *member) func() { m.etcd.Blackhole(); return func() { heal(m.etcd.Heal()) } }, true},
 		{"fails its requests", func(m *member) func() { m.get("/break?on"); return func() { m.get("/break") } }, true},
 		{"is slow", func(m *member) func() { m.get("/break?slow"); return func() { m.get("/break") } }, true},
-		{"meets a bad build", f.rollOutABadBuild, false},
+		{badBuild, f.rollOutABadBuild, false},
 		{"is frozen", func(m *member) func() {
 			heal(m.process.Signal(syscall.SIGSTOP))
 			f.t.Cleanup(func() { _ = m.process.Signal(syscall.SIGCONT) })
@@ -229,6 +231,9 @@ func TestAFleetSoaks(t *testing.T) {
 	for end := time.Now().Add(*length); time.Now().Before(end); rounds++ {
 		order, seconds := rng.Perm(len(f.members)-1), append(f.sharedFaults(), own[rng.IntN(len(own))])
 		a, b, one, other := f.members[1+order[0]], f.members[1+order[1]], own[rounds%len(own)], seconds[rounds%len(seconds)]
+		if one.name == badBuild && other.name == badBuild { // There is only one newcomer.
+			other = own[0]
+		}
 		troubled := []*member{a}
 		if rounds%len(seconds) == len(seconds)-1 {
 			troubled = append(troubled, b)
