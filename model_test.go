@@ -64,10 +64,11 @@ func (w *world) keepsPromisesOfADependency(s *subject, before, now health.Result
 	require.True(t, w.runs(s) || len(s.calls) == 0, "the call of %s ends with its attempt", s.Name)
 }
 
-func (w *world) keepsPromisesOfAHeartbeat(s *subject, before, now health.Result) {
+// If startup has just ended, an attempt may have come before that, when all the silence still counted.
+func (w *world) keepsPromisesOfAHeartbeat(s *subject, before, now health.Result, justStarted bool) {
 	// Each check has its own view of the silence, whatever is done to another.
 	silence := s.loop.silence
-	if s.Probes&health.Liveness != 0 && w.started {
+	if s.Probes&health.Liveness != 0 && w.started && !justStarted {
 		silence = span{min(silence.least, s.judged.least), min(silence.most, s.judged.most)}
 	}
 	if now.Failures > before.Failures && !s.loop.aborted && now.Err != nil {
@@ -118,7 +119,8 @@ func (w *world) keepsItsVerdicts() {
 
 func (w *world) keepsItsPromises() {
 	w.IsLive() // a closed registry hears of an Abort when it is asked
-	if !w.started && w.IsStarted() {
+	justStarted := !w.started && w.IsStarted()
+	if justStarted {
 		w.started = true
 		for _, s := range w.subjects {
 			s.judged, s.steady = span{0, modelTick}, span{} // it ended within the last tick
@@ -133,7 +135,7 @@ func (w *world) keepsItsPromises() {
 		before, now := w.observe(s)
 		require.Equal(w.t, []any{s.Mode, s.Grace}, []any{now.Mode, now.Grace}) // any: two types
 		if s.loop != nil {
-			w.keepsPromisesOfAHeartbeat(s, before, now)
+			w.keepsPromisesOfAHeartbeat(s, before, now, justStarted)
 		} else {
 			w.keepsPromisesOfADependency(s, before, now)
 		}
