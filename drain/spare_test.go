@@ -3,11 +3,13 @@ package drain_test
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"syscall"
 	"testing"
 	"time"
 
@@ -64,7 +66,8 @@ func TestASpareConnectionIsClosedAndABusyOneIsNot(t *testing.T) {
 			require.NoError(t, d.Shutdown(drain.ServerFunc(func(ctx context.Context) error {
 				assert.NoError(t, spare.SetReadDeadline(time.Now().Add(30*time.Second)))
 				_, err := spare.Read(make([]byte, 1))
-				assert.ErrorIs(t, err, io.EOF)
+				// The close is a reset if the server has not yet read the end of the handshake.
+				assert.True(t, errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET), "the spare is not closed: %v", err)
 				release()
 				return server.Config.Shutdown(ctx)
 			})))
