@@ -143,10 +143,14 @@ func TestManifests(t *testing.T) {
 			states = append(states, r.mounted(pod.Name))
 		}
 		require.Equal(t, []map[string]string{
-			{"HEALTH_ETCD_MODE": "observe", "HEALTH_MAINTENANCE": ""},
-			{"HEALTH_ETCD_MODE": "observe", "HEALTH_MAINTENANCE": ""},
-			{"HEALTH_ETCD_MODE": "observe", "HEALTH_MAINTENANCE": "true"},
-			{"HEALTH_ETCD_MODE": "observe", "HEALTH_MAINTENANCE": ""},
+			{"HEALTH_ROLLOUT_MODE": "observe", "HEALTH_MAINTENANCE": ""},
+			{"HEALTH_ROLLOUT_MODE": "observe", "HEALTH_MAINTENANCE": ""},
+			{"HEALTH_ROLLOUT_MODE": "enforce", "HEALTH_MAINTENANCE": ""},
+			{"HEALTH_ROLLOUT_MODE": "enforce", "HEALTH_MAINTENANCE": ""},
+			{"HEALTH_ROLLOUT_MODE": "enforce", "HEALTH_ETCD_MODE": "observe", "HEALTH_MAINTENANCE": ""},
+			{"HEALTH_ROLLOUT_MODE": "enforce", "HEALTH_ETCD_MODE": "observe", "HEALTH_MAINTENANCE": ""},
+			{"HEALTH_ROLLOUT_MODE": "enforce", "HEALTH_ETCD_MODE": "observe", "HEALTH_MAINTENANCE": "true"},
+			{"HEALTH_ROLLOUT_MODE": "enforce", "HEALTH_ETCD_MODE": "observe", "HEALTH_MAINTENANCE": ""},
 		}, states)
 	})
 }
