@@ -27,6 +27,7 @@ func simulate(t *testing.T, rate float64, test func(t *testing.T, f *fleet)) {
 	for _, p := range plan {
 		for seed := range uint64(p[1]) {
 			t.Run(fmt.Sprint(p[0], " replicas, ", rate, " a second, seed ", seed), func(t *testing.T) {
+				t.Parallel()
 				synctest.Test(t, func(t *testing.T) { test(t, newFleet(t, p[0], rate, seed, health.Check{})) })
 			})
 		}
