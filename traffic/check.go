@@ -52,6 +52,7 @@ func (c *Checker) Check(ctx context.Context) error {
 	if err := c.step(ctx, reg, check); err != nil {
 		return err
 	}
+	c.shareClientsIfCrowded()
 	c.inviteIfNewlyReady(ctx, reg)
 	return c.result(warning)
 }
@@ -86,6 +87,17 @@ func (c *Checker) step(ctx context.Context, reg *health.Registry, check health.C
 		c.forgetLocked()
 	}
 	return nil
+}
+
+// shareClientsIfCrowded has the clients reconnect, once for each time that they pile up here.
+func (c *Checker) shareClientsIfCrowded() {
+	c.mu.Lock()
+	isDue := c.standing.sharing.isDue
+	c.standing.sharing.isDue = false
+	c.mu.Unlock()
+	if isDue {
+		c.fleet.ShareClients(urgentInviteTime)
+	}
 }
 
 // refreshReference fetches one peer's times, if any of our own requests are slow enough to need them.

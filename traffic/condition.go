@@ -19,6 +19,7 @@ const (
 	reasonRouteFails = "a route fails"
 	reasonSlow       = "slow"
 	reasonWarming    = "warming up"
+	reasonCrowded    = "too many clients"
 	reasonFailsHere  = "requests fail only here"
 	reasonSlowHere   = "slow only here"
 	reasonNoEvidence = "no evidence of whose fault"
@@ -143,8 +144,9 @@ func (h *history) isStrained() bool {
 	if len(windows) == 0 {
 		return false
 	}
-	beside := compare.Compare(h.summary(windows), h.usual, compare.Rules{SlowFactor: 2, SlowMargin: 20 * time.Millisecond})
-	return beside.Verdict == compare.Worse && beside.Kind == compare.ByTime
+	// A replica that sheds load fails some requests quickly. That must not hide how long the others take.
+	rules := compare.Rules{SlowFactor: 2, SlowMargin: 20 * time.Millisecond}
+	return compare.Compare(h.summary(windows).WithoutFailures(), h.usual.WithoutFailures(), rules).Verdict == compare.Worse
 }
 
 // worstRoute returns an empty route if none has any badness.

@@ -52,11 +52,12 @@ type inquiry struct {
 	accusedAt time.Time
 
 	// These are the grounds of the accusation.
-	found  compare.Result
-	why    string
-	hangs  bool
-	ours   compare.Summary
-	theirs compare.Summary
+	found   compare.Result
+	why     string
+	hangs   bool
+	crowded bool
+	ours    compare.Summary
+	theirs  compare.Summary
 
 	// shared holds what the peers' requests looked like when they lately had our trouble too.
 	shared []datedSummary
@@ -162,6 +163,9 @@ const (
 	// cold means that we are slower than they are, and need requests to get quicker.
 	cold
 
+	// crowded means that we have more clients than they do, and that moving some may be the cure.
+	crowded
+
 	// ours means that they clearly do the same work better.
 	ours
 )
@@ -256,6 +260,7 @@ func (q *inquiry) weigh(h *history, peers []peer, them string) (finding, string)
 	}
 	q.found, q.why, q.ours, q.theirs = found, why, mine, theirs
 	q.hangs = mine.Total().Waiting*8 >= mine.Count()
+	q.crowded = isCrowded(found, byVote[doesBetter])
 	return ours, why
 }
 

@@ -226,7 +226,7 @@ func (r *rollout) surveyLocked(round *witness.Round) survey {
 			continue
 		}
 		for _, version := range said.Proven[:min(len(said.Proven), maxProven)] {
-			if !r.register.isProven(version) && len(version) <= 128 {
+			if !r.register.isProven(version) && len(version) <= longestName {
 				r.register.prove(version)
 			}
 		}

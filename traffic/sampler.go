@@ -129,7 +129,7 @@ func (c *Checker) sampleIfStaleLocked() {
 	}
 	s.overdue.update(taken.overdue, now)
 	s.condition = h.condition()
-	h.learnUsual(s.condition.reason == reasonSlow)
+	h.learnUsual(s.condition.reason == reasonSlow || s.condition.reason != "" && h.isStrained())
 	if c.peers != nil {
 		c.standing.observe(h)
 		c.rollout.observeLocked()

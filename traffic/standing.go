@@ -59,6 +59,10 @@ type standing struct {
 	// verdict is what the peers' last answers made of a suspicion. It is nil before the first.
 	verdict error
 
+	// hasClients is false for work other than requests, which cannot be told to go elsewhere.
+	hasClients bool
+
+	sharing  sharing
 	rest     rest
 	reprieve reprieve
 }
@@ -91,7 +95,7 @@ type reprieve struct {
 func (s *standing) enter(next state, now time.Time) {
 	s.state, s.entered = next, now
 	if next == serving {
-		s.verdict = nil
+		s.verdict, s.sharing = nil, sharing{}
 		s.inquiry.close()
 	}
 	if next == suspected {
@@ -152,6 +156,12 @@ func (s *standing) hear(h *history, round *witness.Round, grace time.Duration, l
 	}
 
 	found, why := s.inquiry.weigh(h, peers, "the peers")
+	switch {
+	case found == ours && s.inquiry.crowded && s.hasClients && s.sharing.keepsReplicaIn(peers, now):
+		found = crowded
+	case found == everyones || found == notOurs:
+		s.sharing = sharing{} // If the clients pile up here again, that is a new trouble.
+	}
 	s.verdict = excuseFor(found, why)
 	mayLeave := found == ours
 	if mayLeave {
@@ -191,6 +201,8 @@ func excuseFor(found finding, why string) error {
 		return fmt.Errorf("%w: %s", witness.ErrSharedOutage, why)
 	case cold:
 		return health.WithReason(fmt.Errorf("staying, since it is new and needs requests: %s", why), reasonWarming)
+	case crowded:
+		return health.WithReason(fmt.Errorf("staying, and having its clients reconnect, since it has too many: %s", why), reasonCrowded)
 	case tooLittle:
 		return health.WithReason(fmt.Errorf("no evidence yet of whose fault: %s", why), reasonNoEvidence)
 	default:

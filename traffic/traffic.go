@@ -87,6 +87,7 @@ func New(fleet *witness.Fleet, cfg Config) *Checker {
 		history:  history{sampled: time.Now(), hangAfter: cfg.HangAfter},
 	}
 	c.standing.inquiry.rules = compare.BetweenReplicas()
+	c.standing.hasClients = cfg.Name == ""
 	if fleet == nil {
 		return c
 	}

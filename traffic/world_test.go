@@ -283,12 +283,17 @@ func (w *world) target(c *client) *pod {
 	}
 	p := w.ready[w.rng.IntN(len(w.ready))]
 	if c.keeps {
-		if c.conn != nil {
-			c.conn.Gone()
-		}
-		c.at, c.conn = p, p.drainer.Track(func(bool) { c.moves.Store(true) })
+		w.connect(c, p)
 	}
 	return p
+}
+
+// connect gives a client that keeps its connection a new one.
+func (w *world) connect(c *client, p *pod) {
+	if c.conn != nil {
+		c.conn.Gone()
+	}
+	c.at, c.conn = p, p.drainer.Track(func(bool) { c.moves.Store(true) })
 }
 
 func (w *world) send(c *client) {
@@ -393,6 +398,7 @@ func inWorlds(t *testing.T, sizes []int, test func(t *testing.T, w *world)) {
 	for _, n := range sizes {
 		for seed := range seeds {
 			t.Run(fmt.Sprint(n, " replicas, seed ", seed), func(t *testing.T) {
+				t.Parallel()
 				synctest.Test(t, func(t *testing.T) {
 					w := newWorld(t, n, seed)
 					w.pass(75 * time.Second)

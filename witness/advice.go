@@ -72,12 +72,13 @@ func (f *Fleet) Invite(ctx context.Context, within time.Duration) bool {
 	return answers != nil
 }
 
-// noteInvitation keeps the latest invitation, but lets none slow down one that has just come.
-func (f *Fleet) noteInvitation(within time.Duration) {
+// ShareClients has this replica's own clients reconnect once, within that time, as a peer's [Fleet.Invite]
+// does. Most of them will then go elsewhere. Package traffic calls it for you.
+func (f *Fleet) ShareClients(within time.Duration) {
 	within = min(max(within, time.Second), 2*time.Minute)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if time.Since(f.invitation.at) < time.Second {
+	if time.Since(f.invitation.at) < time.Second { // No invitation may slow down one that has just come.
 		within = min(within, f.invitation.within)
 	}
 	f.invitation = invitation{time.Now(), within}

@@ -68,7 +68,7 @@ func (f *Fleet) encodeReply(req *http.Request) []byte {
 // detail answers a trusted peer's question.
 func (f *Fleet) detail(q question, guards []guardSnapshot) detail {
 	if q.Invite > 0 {
-		f.noteInvitation(q.Invite)
+		f.ShareClients(q.Invite)
 	}
 	d := detail{Version: f.cfg.Version, Refused: []string{}}
 	for _, g := range guards {

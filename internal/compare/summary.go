@@ -132,6 +132,15 @@ func (s Summary) Total() (total Route) {
 	return total
 }
 
+// WithoutFailures returns the same outcomes, less the requests that have failed.
+func (s Summary) WithoutFailures() Summary {
+	s.Routes = slices.Clone(s.Routes)
+	for i := range s.Routes {
+		s.Routes[i].Failed = 0
+	}
+	return s
+}
+
 // Count returns the number of requests, without the refused ones.
 func (s Summary) Count() (n int64) {
 	for i := range s.Routes {

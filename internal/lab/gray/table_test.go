@@ -2,8 +2,10 @@ package gray_test
 
 import (
 	"flag"
+	"io"
 	"log/slog"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,7 +20,14 @@ import (
 var showLogs = flag.Bool("logs", false, "show the logs of the replicas on fake time")
 
 // measure runs one cell of the table on fake time.
-func measure(t *testing.T, row string, client gray.Client, column gray.Column, fault time.Duration) (result gray.Result) {
+func measure(t *testing.T, row string, client gray.Client, column gray.Column, fault time.Duration) gray.Result {
+	t.Helper()
+	result, _ := measureWithLog(t, row, client, column, fault)
+	return result
+}
+
+// measureWithLog also returns all that the replicas have logged.
+func measureWithLog(t *testing.T, row string, client gray.Client, column gray.Column, fault time.Duration) (gray.Result, string) {
 	t.Helper()
 	if testing.Short() {
 		t.Skip("it simulates minutes of requests; leave out -short")
@@ -28,11 +37,14 @@ func measure(t *testing.T, row string, client gray.Client, column gray.Column, f
 	require.GreaterOrEqual(t, i, 0, "there is no row %q", row)
 	cell := gray.Cell{Row: rows[i], Client: client, Column: column, WarmUp: 15 * time.Second, Fault: fault}
 
+	var result gray.Result
+	var log strings.Builder
 	synctest.Test(t, func(t *testing.T) {
-		world := &memory{logger: slog.New(slog.DiscardHandler), listeners: map[string]*bufconn.Listener{}}
+		out := io.Writer(&log)
 		if *showLogs {
-			world.logger = slog.New(slog.NewTextHandler(t.Output(), nil))
+			out = io.MultiWriter(out, t.Output())
 		}
+		world := &memory{logger: slog.New(slog.NewTextHandler(out, nil)), listeners: map[string]*bufconn.Listener{}}
 		var err error
 		result, err = cell.Run(t.Context(), world)
 		time.Sleep(time.Minute) // The last timers run out.
@@ -40,7 +52,7 @@ func measure(t *testing.T, row string, client gray.Client, column gray.Column, f
 	})
 	t.Logf("%v: of %d requests, %d were slow and %d lost: %v", cell, result.Sent, result.Slow, result.Lost, result.Causes)
 	require.Zero(t, result.WarmUp.Lost, "requests were lost before the fault: %v", result.WarmUp.Causes)
-	return result
+	return result, log.String()
 }
 
 func forClients(t *testing.T, clients []gray.Client, test func(*testing.T, gray.Client)) {
@@ -101,6 +113,14 @@ func TestABrokenReplicaLosesItsClients(t *testing.T) {
 		require.NotNil(t, result.ClientsGone, "its clients stayed")
 		assert.LessOrEqual(t, *result.ClientsGone-*result.ReadyUntil, 15.0)
 	})
+}
+
+// A keep-alive client reuses the connection that is free soonest, and so favours a replica that refuses at once.
+func TestClientsThatPileUpInAnOverloadRemoveNobody(t *testing.T) {
+	result, log := measureWithLog(t, "overload", gray.KeepAlive, gray.Us(), 90*time.Second)
+	assert.Greater(t, result.LostShare(), 0.1, "the fleet was not overloaded")
+	assert.Contains(t, log, "check=traffic")
+	assert.NotContains(t, log, "cut off")
 }
 
 func TestMaintenanceMovesTheClientsAndLosesNothing(t *testing.T) {

@@ -1,0 +1,53 @@
+package traffic_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+// shedsAbove gives each pod one worker for that many requests a second. It fails what would wait for long.
+func shedsAbove(capacity float64) handler {
+	freeAt := map[*pod]time.Time{}
+	return func(p *pod, _ call) reply {
+		wait := max(time.Until(freeAt[p]), 0)
+		if wait > 150*time.Millisecond {
+			return reply{fails: true}
+		}
+		freeAt[p] = time.Now().Add(wait + time.Duration(float64(time.Second)/capacity))
+		return reply{after: wait + quick}
+	}
+}
+
+func TestACrowdedReplicaSharesItsClientsAndStays(t *testing.T) {
+	inWorlds(t, []int{4, 12}, func(t *testing.T, w *world) {
+		w.keepConnections(100 * len(w.pods))
+		w.setHandlers(shedsAbove(40))
+		w.pass(time.Minute)
+
+		p := w.pods[0]
+		for range 300 { // It now gets twice what it can serve.
+			w.connect(w.addClient(&client{rate: 0.2, routes: []string{"GET /items", "POST /orders"}, keeps: true}), p)
+		}
+		w.until(10*time.Second, "it says why", func() bool { return p.result("traffic").Reason == "too many clients" })
+		w.pass(12 * time.Second)
+		before := p.served
+		w.pass(time.Minute)
+		assert.Less(t, p.served-before, 40*60, "it still gets more than it can serve")
+		assert.Zero(t, w.timesOut())
+	})
+}
+
+func TestABrokenReplicaThatKeepsMoreThanItsShareLeavesAllTheSame(t *testing.T) {
+	inWorlds(t, []int{2, 4}, func(t *testing.T, w *world) {
+		p := w.pods[0]
+		for range 8 { // This is what a balancer with weights does.
+			w.addClient(&client{rate: 5, routes: []string{"GET /items", "POST /orders"}, pinned: p})
+		}
+		w.pass(time.Minute)
+		p.handler = failsShare(0.3)
+		w.until(15*time.Second, "it is taken for crowded", func() bool { return p.result("traffic").Reason == "too many clients" })
+		w.until(25*time.Second, "it has left", p.hasLeft)
+	})
+}
