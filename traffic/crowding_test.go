@@ -40,7 +40,7 @@ func TestACrowdedReplicaSharesItsClientsAndStays(t *testing.T) {
 }
 
 func TestABrokenReplicaThatKeepsMoreThanItsShareLeavesAllTheSame(t *testing.T) {
-	inWorlds(t, []int{2, 4}, func(t *testing.T, w *world) {
+	inWorlds(t, []int{2, 4}, func(_ *testing.T, w *world) {
 		p := w.pods[0]
 		for range 8 { // This is what a balancer with weights does.
 			w.addClient(&client{rate: 5, routes: []string{"GET /items", "POST /orders"}, pinned: p})
