@@ -51,3 +51,17 @@ func TestABrokenReplicaThatKeepsMoreThanItsShareLeavesAllTheSame(t *testing.T) {
 		w.until(25*time.Second, "it has left", p.hasLeft)
 	})
 }
+
+func TestABusyReplicaThatHasLostItsDatabaseIsNotTakenForCrowded(t *testing.T) {
+	inWorlds(t, []int{4}, func(t *testing.T, w *world) {
+		p := w.pods[0]
+		for range 8 {
+			w.addClient(&client{rate: 5, routes: []string{"GET /items", "POST /orders"}, pinned: p})
+		}
+		w.pass(time.Minute)
+		p.db.Fail(errBroken)
+		p.handler = func(_ *pod, c call) reply { return reply{after: quick, fails: c.route == "POST /orders"} }
+		w.until(14*time.Second, "it has left", p.hasLeft)
+		assert.Equal(t, "requests fail only here", p.result("traffic").Reason)
+	})
+}

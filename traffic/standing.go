@@ -156,8 +156,9 @@ func (s *standing) hear(h *history, round *witness.Round, grace time.Duration, l
 	}
 
 	found, why := s.inquiry.weigh(h, peers, "the peers")
+	seemsCrowded := s.inquiry.crowded && s.hasClients && len(lacking) == 0 // A lost dependency explains more.
 	switch {
-	case found == ours && s.inquiry.crowded && s.hasClients && s.sharing.keepsReplicaIn(peers, now):
+	case found == ours && seemsCrowded && s.sharing.keepsReplicaIn(peers, now):
 		found = crowded
 	case found == everyones || found == notOurs:
 		s.sharing = sharing{} // If the clients pile up here again, that is a new trouble.
