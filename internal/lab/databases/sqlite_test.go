@@ -54,6 +54,7 @@ func eachSQLite(t *testing.T, test func(*testing.T, app)) {
 					require.Zero(t, a.failures(1, statement), statement)
 				}
 				test(t, a)
+				synctest.Wait() // An attempt that was due at the very moment of Close may still have the connection.
 
 				var orders, foreignKeys int
 				require.NoError(t, a.db.QueryRow("SELECT count(*) FROM orders").Scan(&orders))
