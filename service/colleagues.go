@@ -36,10 +36,7 @@ func (w peersWord) isFresh(now time.Time) bool { return !w.at.IsZero() && now.Su
 
 // report returns what the peers are told. A consumer that stands aside has nothing to tell.
 func (l *life) report(now time.Time) (r consumerReport, tells bool) {
-	if l.soundSince.IsZero() {
-		return r, !l.situation.standsAside()
-	}
-	if l.state == open || l.state == backingOff {
+	if !l.soundSince.IsZero() && (l.state == open || l.state == backingOff) {
 		r.SoundFor = now.Sub(l.soundSince)
 	}
 	if r.SoundFor > 0 && l.situation.needsWork() {

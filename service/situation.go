@@ -110,18 +110,16 @@ func (c *consumer) looksAfter(check string) bool {
 // independentNeeds returns the needs that work before any session has begun. It waits a moment for
 // their first results.
 func (c *consumer) independentNeeds() []string {
+	c.awaitFirstResults()
+	return slices.DeleteFunc(slices.Clone(c.needs), func(name string) bool { return !works(c.reg.Result(name)) })
+}
+
+func (c *consumer) awaitFirstResults() {
+	const longestWait, pollEvery = time.Second, 10 * time.Millisecond
 	hasNoResult := func(name string) bool {
 		res, _ := c.reg.Result(name)
 		return res.Attempts == 0 && res.Status == health.Pending && res.Mode != health.Off
 	}
-	if slices.ContainsFunc(c.needs, hasNoResult) {
-		c.awaitFirstResults(hasNoResult)
-	}
-	return slices.DeleteFunc(slices.Clone(c.needs), func(name string) bool { return !works(c.reg.Result(name)) })
-}
-
-func (c *consumer) awaitFirstResults(hasNoResult func(name string) bool) {
-	const longestWait, pollEvery = time.Second, 10 * time.Millisecond
 	for began := time.Now(); time.Since(began) < longestWait; {
 		changed := c.reg.Changed()
 		if !slices.ContainsFunc(c.needs, hasNoResult) {

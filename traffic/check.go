@@ -139,13 +139,14 @@ func (c *Checker) endRestIfOver(reg *health.Registry) {
 	}
 	// Requests that failed while a dependency was down are taken to have failed for that.
 	dependenciesAreBack := len(lacked) > 0 && len(c.lacking(reg)) == 0
-	stillGetsRequests := reg != nil && reg.IsReady() // The check is only observed, or within its grace.
+	// A resting replica is ready only if the check is observed, or within its grace.
+	stillGetsRequests := c.cfg.isForRequests() && reg != nil && reg.IsReady()
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s, h := &c.standing, &c.history
 	share, requests := s.inquiry.troubledShare(h, h.latest(2*compare.Enough))
-	worksAgain := stillGetsRequests && c.cfg.Name == "" && requests >= 2*compare.Enough && share < compare.Noticeable/2
+	worksAgain := stillGetsRequests && requests >= 2*compare.Enough && share < compare.Noticeable/2
 	if now := time.Now(); s.restIsOver(now, dependenciesAreBack || worksAgain) {
 		s.endRest(now)
 		c.forgetLocked()
@@ -177,7 +178,7 @@ func (c *Checker) lacking(reg *health.Registry) (names []string) {
 
 // inviteIfNewlyReady asks the peers for a share of their clients, once each time that the replica turns ready.
 func (c *Checker) inviteIfNewlyReady(ctx context.Context, reg *health.Registry) {
-	if reg == nil || c.cfg.Name != "" { // Other work than requests has no clients.
+	if reg == nil || !c.cfg.isForRequests() {
 		return
 	}
 	c.mu.Lock()

@@ -42,7 +42,7 @@ func (c condition) err() error {
 
 // condition returns the worst that is to be said of the recent requests.
 func (h *history) condition() condition {
-	latest, recent := h.latest(compare.Enough), h.recent()
+	latest, recent := h.latest(compare.Enough), h.atLeast(recentSpan, historyRequests/2)
 	if m := marksIn(recent); m.lost+m.longish == 0 {
 		return condition{}
 	}
@@ -137,10 +137,7 @@ func (h *history) unanswered(total compare.Route) int64 {
 // isStrained reports whether the replica has lately been somewhat slower than usual. An overload is
 // never even, so this is how its peers learn that theirs is no fault of their own.
 func (h *history) isStrained() bool {
-	windows := h.since(h.sampled.Add(-usualAfter))
-	if more := h.latest(compare.Enough); len(more) > len(windows) {
-		windows = more
-	}
+	windows := h.atLeast(usualAfter, compare.Enough)
 	if len(windows) == 0 {
 		return false
 	}

@@ -145,9 +145,9 @@ func (h *history) latest(requests int64) []window {
 	return h.windows[first:]
 }
 
-// recent returns the windows of the last half minute, or more if those hold few requests.
-func (h *history) recent() []window {
-	byTime, byCount := h.since(h.sampled.Add(-recentSpan)), h.latest(historyRequests/2)
+// atLeast returns the windows of the last span, or more if those hold fewer requests than that.
+func (h *history) atLeast(span time.Duration, requests int64) []window {
+	byTime, byCount := h.since(h.sampled.Add(-span)), h.latest(requests)
 	if len(byCount) > len(byTime) {
 		return byCount
 	}

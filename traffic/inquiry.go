@@ -184,7 +184,7 @@ const (
 func (q *inquiry) voteOf(p peer, mine compare.Summary) vote {
 	if p.report == nil {
 		total := mine.Total()
-		mostAreLost := (total.Failed+total.GaveUp+total.Waiting)*2 >= total.Count()
+		mostAreLost := total.Unserved()*2 >= total.Count()
 		switch {
 		case p.Evidence.Fails:
 			return suffersToo
@@ -242,10 +242,10 @@ func (q *inquiry) weigh(h *history, peers []peer, them string) (finding, string)
 	why := found.Describe(them)
 	if found.Route == "" { // They have given only their Evidence.
 		total := mine.Total()
-		found.Excess = float64(total.Failed+total.GaveUp+total.Waiting) / float64(total.Count())
+		found.Excess = float64(total.Unserved()) / float64(total.Count())
 		found.Lost = found.Excess
 		why = fmt.Sprintf("%s: %d of this replica's %d requests failed or got no answer", votes,
-			total.Failed+total.GaveUp+total.Waiting, total.Count())
+			total.Unserved(), total.Count())
 	}
 	byTime := found.Kind == compare.ByTime
 	switch {
@@ -294,7 +294,7 @@ func (q *inquiry) isOneClients(h *history, windows []window, theirs compare.Summ
 	if without.Requests >= someRequests {
 		if len(theirs.Routes) == 0 {
 			total := rest.Total()
-			return float64(total.Failed+total.GaveUp+total.Waiting) < compare.Noticeable*float64(total.Count())
+			return float64(total.Unserved()) < compare.Noticeable*float64(total.Count())
 		}
 		return without.Excess < compare.Noticeable
 	}

@@ -95,7 +95,7 @@ func (c *Checker) hasUrgentWorkLocked(role checkRole, now time.Time) bool {
 		return reach != 0 || c.standing.restIsOver(now, false)
 	}
 	reach, _ := c.standing.nextQuestion(&c.history, now)
-	owesInvitation := c.cfg.Name == "" && c.sampler.owesInvitation(c.sampler.reg)
+	owesInvitation := c.cfg.isForRequests() && c.sampler.owesInvitation(c.sampler.reg)
 	return reach != 0 && !c.rollout.judgesLocked() || owesInvitation || c.needsReferenceLocked()
 }
 

@@ -233,12 +233,6 @@ func TestAMillionDistinctPathsCostBoundedMemory(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		o := newObserved(t, traffic.Config{})
 		handler, req := o.Wrap(status(200)), httptest.NewRequest(http.MethodGet, "/", nil)
-		heap := func() int64 {
-			var stats runtime.MemStats
-			runtime.GC()
-			runtime.ReadMemStats(&stats)
-			return int64(stats.HeapAlloc)
-		}
 		before := heap()
 		for i := range 1_000_000 {
 			word := []byte("/abcde")

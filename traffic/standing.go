@@ -280,7 +280,11 @@ func (s *standing) isReprieved(peers []peer, now time.Time) bool {
 		return false
 	}
 	theyStillSuffer := compare.Compare(pooled(peers), s.rest.peersBefore, compare.BetweenReplicas()).Excess >= r.absenceCost/2
-	hadTimeToRecover := now.Sub(r.began) >= 2*recentSpan || s.inquiry.found.Kind == compare.ByErrors && now.Sub(r.began) >= watchfulTime
+	timeToRecover := 2 * recentSpan
+	if s.inquiry.found.Kind == compare.ByErrors {
+		timeToRecover = watchfulTime
+	}
+	hadTimeToRecover := now.Sub(r.began) >= timeToRecover
 	hasGotWorse := s.inquiry.found.Lost >= max(0.5, 2*r.lost)
 	hasLostItsPoint := theyStillSuffer && hadTimeToRecover || hasGotWorse
 

@@ -52,6 +52,9 @@ type Config struct {
 	Name string
 }
 
+// isForRequests reports whether the work is requests. Only those have clients, and follow readiness.
+func (cfg *Config) isForRequests() bool { return cfg.Name == "" }
+
 // A Checker counts the outcomes of requests, and is a [health.Checker]. Register it
 // with the default timings, and without Grace.
 type Checker struct {
@@ -87,12 +90,12 @@ func New(fleet *witness.Fleet, cfg Config) *Checker {
 		history:  history{sampled: time.Now(), hangAfter: cfg.HangAfter},
 	}
 	c.standing.inquiry.rules = compare.BetweenReplicas()
-	c.standing.hasClients = cfg.Name == ""
+	c.standing.hasClients = cfg.isForRequests()
 	if fleet == nil {
 		return c
 	}
 	c.peers = fleet.Compare(cmp.Or(cfg.Name, "traffic"), requestWork{c})
-	if cfg.Name == "" {
+	if cfg.isForRequests() {
 		c.hangs = fleet.Compare("traffic.hangs", hangEvidence{c})
 	}
 	return c

@@ -218,16 +218,18 @@ func TestAllocations(t *testing.T) {
 	assert.Equal(t, 1.0, testing.AllocsPerRun(100, func() { handler.ServeHTTP(w, req) }))
 }
 
+// heap returns the bytes that are still in use after a collection.
+func heap() int64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
 func TestRequestsThatNeverEndAreNotKept(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := traffic.New(nil, traffic.Config{})
 		reg := healthtest.NewWith(t, health.Config{Logger: slog.New(slog.DiscardHandler)}, health.Check{Name: "traffic", Checker: c})
-		heap := func() int64 {
-			var stats runtime.MemStats
-			runtime.GC()
-			runtime.ReadMemStats(&stats)
-			return int64(stats.HeapAlloc)
-		}
 		before := heap()
 		for range 3600 {
 			for range 100 {

@@ -139,6 +139,7 @@ func (f *Fleet) snapshots(now time.Time) []guardSnapshot {
 
 func (f *Fleet) reply(guards []guardSnapshot) reply {
 	now, ready := time.Now(), f.reg.IsReady()
+	isHeldBack := slices.ContainsFunc(guards, func(g guardSnapshot) bool { return g.told.Away })
 	r := reply{
 		Version:    wireVersion,
 		Name:       f.cfg.Name,
@@ -146,7 +147,7 @@ func (f *Fleet) reply(guards []guardSnapshot) reply {
 		wireResult: worstResult(guards).encode(now),
 		Able:       ready,
 		Out:        !ready,
-		Away:       !ready && (f.reg.IsInMaintenance() || slices.ContainsFunc(guards, func(g guardSnapshot) bool { return g.told.Away })),
+		Away:       !ready && (isHeldBack || f.reg.IsInMaintenance()),
 		Checks:     map[string]wireCheck{},
 	}
 	mayLeave := map[*health.Group]bool{}

@@ -96,6 +96,9 @@ func (r *Route) Add(other Route) {
 // Count returns the number of requests, without the refused ones.
 func (r *Route) Count() int64 { return r.timed() + r.Untimed + r.Failed + r.GaveUp }
 
+// Unserved counts the requests that have failed, were given up, or are still waiting.
+func (r *Route) Unserved() int64 { return r.Failed + r.GaveUp + r.Waiting }
+
 func (r *Route) timed() int64 { return r.AtLeast(0) }
 
 // AtLeast counts the requests that are sure to have taken that long.
