@@ -156,7 +156,8 @@ func (s *standing) hear(h *history, round *witness.Round, grace time.Duration, l
 	}
 
 	found, why := s.inquiry.weigh(h, peers, "the peers")
-	seemsCrowded := s.inquiry.crowded && s.hasClients && len(lacking) == 0 // A lost dependency explains more.
+	// A lost dependency explains more. And during a reprieve, moving the clients is known to move the trouble too.
+	seemsCrowded := s.inquiry.crowded && s.hasClients && len(lacking) == 0 && !now.Before(s.reprieve.until)
 	switch {
 	case found == ours && seemsCrowded && s.sharing.keepsReplicaIn(peers, now):
 		found = crowded
