@@ -49,10 +49,10 @@ func (c *Checker) Check(ctx context.Context) error {
 	if health.OutcomeOf(warning).Fails() {
 		return warning
 	}
+	c.shareClientsIfCrowded(ctx)
 	if err := c.step(ctx, reg, check); err != nil {
 		return err
 	}
-	c.shareClientsIfCrowded()
 	c.inviteIfNewlyReady(ctx, reg)
 	return c.result(warning)
 }
@@ -89,14 +89,17 @@ func (c *Checker) step(ctx context.Context, reg *health.Registry, check health.C
 	return nil
 }
 
-// shareClientsIfCrowded has the clients reconnect, once for each time that they pile up here.
-func (c *Checker) shareClientsIfCrowded() {
+// shareClientsIfCrowded has the clients reconnect, once for each time that they pile up here. The peers'
+// clients reconnect too, or the peers would be left with ours on top of their own.
+func (c *Checker) shareClientsIfCrowded(ctx context.Context) {
 	c.mu.Lock()
 	isDue := c.standing.sharing.isDue
-	c.standing.sharing.isDue = false
 	c.mu.Unlock()
-	if isDue {
+	if isDue && c.fleet.Invite(ctx, urgentInviteTime) {
 		c.fleet.ShareClients(urgentInviteTime)
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.standing.sharing.isDue = false
 	}
 }
 
@@ -213,15 +216,20 @@ func (c *Checker) result(warning error) error {
 		return warning
 	case s.verdict == nil:
 		return own.err()
-	case own.reason == "" && health.ReasonOf(s.verdict) != reasonWarming && !errors.Is(s.verdict, witness.ErrStillNeeded):
+	case own.reason == "" && !explainsStaying(s.verdict):
 		return warning // A suspicion that has come to nothing is not worth a word.
 	case own.reason == "":
 		return health.Excused(s.verdict)
 	}
 	err := fmt.Errorf("%w: %s", s.verdict, own.text)
-	isOnlySlow := own.reason == reasonSlow && health.ReasonOf(s.verdict) != reasonWarming
-	if isOnlySlow && !errors.Is(s.verdict, witness.ErrStillNeeded) {
+	if own.reason == reasonSlow && !explainsStaying(s.verdict) {
 		err = health.WithReason(err, reasonSlow)
 	}
 	return health.Excused(err)
+}
+
+// explainsStaying reports whether a verdict says why a replica stays although its peers do better.
+func explainsStaying(verdict error) bool {
+	reason := health.ReasonOf(verdict)
+	return reason == reasonWarming || reason == reasonCrowded || errors.Is(verdict, witness.ErrStillNeeded)
 }

@@ -9,7 +9,7 @@ import (
 // This file tells a replica that has too many clients from one that is broken. It does no I/O and reads no clock.
 //
 // Clients that keep their connections can pile up on one replica, which then refuses what it has no
-// room for. Leaving would take its capacity away too. So it first has its clients reconnect, and
+// room for. Leaving would take its capacity away too. So it first has the clients reconnect, and
 // leaves only if that does not help.
 
 const (
@@ -19,11 +19,25 @@ const (
 	// fairShare is how much of a peer's work a replica must do to be taken for crowded. It is
 	// under one, since the peers may be nearly full too.
 	fairShare = 0.9
+
+	// largeShare takes the place of fairShare for a replica that is only slow. One that is slow by
+	// its own fault still answers its share, so that says nothing.
+	largeShare = 1.05
 )
 
-// isCrowded reports whether the replica loses requests, and yet answers about as many as the peers that
-// do better. A late answer counts, since it has waited in the queue. found compares it with those peers.
-func isCrowded(found compare.Result, better []peer) bool {
+// seemsCrowded reports whether the number of the replica's clients may explain the trouble that was found.
+func (s *standing) seemsCrowded(peers []peer, now time.Time) bool {
+	q := &s.inquiry
+	if q.isOnlySlow() { // A few clients too many make a long queue only if the fleet is nearly full.
+		return q.share >= largeShare && (s.reprieve.showsFullFleet(now) || somePeerFoundFleetFull(peers))
+	}
+	// During a reprieve, moving the clients is known to move the trouble too.
+	return q.found.Lost >= compare.Noticeable && q.share >= fairShare && !s.reprieve.lasts(now)
+}
+
+// shareOfWork returns how many requests the replica answers for each that a better peer gets. A late
+// answer counts, since it has waited in the queue. found compares it with those peers.
+func shareOfWork(found compare.Result, better []peer) float64 {
 	var theirs, reports int64
 	for _, p := range better {
 		if p.report != nil {
@@ -31,14 +45,14 @@ func isCrowded(found compare.Result, better []peer) bool {
 			reports++
 		}
 	}
-	if reports == 0 || found.Lost < compare.Noticeable {
-		return false
+	if theirs == 0 {
+		return 0
 	}
 	answered := float64(found.Requests) * (1 - found.Lost)
-	return answered >= fairShare*float64(theirs)/float64(reports)
+	return answered * float64(reports) / float64(theirs)
 }
 
-// A sharing is one attempt to cure a crowded replica by having its clients reconnect. The zero value means none.
+// A sharing is one attempt to cure a crowded replica by having the clients reconnect. The zero value means none.
 type sharing struct {
 	began time.Time
 	isDue bool // The clients have yet to be told.

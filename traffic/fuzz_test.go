@@ -111,7 +111,7 @@ const (
 
 func FuzzReport(f *testing.F) {
 	f.Add(`{` + goodRoutes + `,"ageNanos":1,"clients":2}`)
-	f.Add(`{` + oddRoutes + `,"ageNanos":-9223372036854775808,"clients":-1,"strained":true,"stuck":true,"restart":2}`)
+	f.Add(`{` + oddRoutes + `,"ageNanos":-9223372036854775808,"clients":-1,"strained":true,"fleetIsFull":true,"stuck":true,"restart":2}`)
 	f.Add(`{"routes":[{"name":"GET /items","failed":-1},{"name":"","guessed":true}]}`)
 	f.Add(`null`)
 	f.Fuzz(func(t *testing.T, report string) {

@@ -52,12 +52,12 @@ type inquiry struct {
 	accusedAt time.Time
 
 	// These are the grounds of the accusation.
-	found   compare.Result
-	why     string
-	hangs   bool
-	crowded bool
-	ours    compare.Summary
-	theirs  compare.Summary
+	found  compare.Result
+	why    string
+	hangs  bool
+	share  float64 // We answer this many times as many requests as a peer that does better.
+	ours   compare.Summary
+	theirs compare.Summary
 
 	// shared holds what the peers' requests looked like when they lately had our trouble too.
 	shared []datedSummary
@@ -260,7 +260,7 @@ func (q *inquiry) weigh(h *history, peers []peer, them string) (finding, string)
 	}
 	q.found, q.why, q.ours, q.theirs = found, why, mine, theirs
 	q.hangs = mine.Total().Waiting*8 >= mine.Count()
-	q.crowded = isCrowded(found, byVote[doesBetter])
+	q.share = shareOfWork(found, byVote[doesBetter])
 	return ours, why
 }
 
@@ -324,6 +324,11 @@ func isCold(h *history, mine compare.Summary, peers []peer) bool {
 func (q *inquiry) accuse(h *history) { q.since, q.accusedAt = h.sampled, h.sampled }
 
 func (q *inquiry) isAccused() bool { return !q.accusedAt.IsZero() }
+
+// isOnlySlow reports whether the replica was found to answer late, but to lose few requests or none.
+func (q *inquiry) isOnlySlow() bool {
+	return q.found.Kind == compare.ByTime && q.found.Lost < compare.Noticeable && !q.hangs
+}
 
 // outlasts reports whether an accusation still stands after a finding that is not ours.
 func (q *inquiry) outlasts(found finding, h *history) bool {

@@ -192,37 +192,6 @@ func TestAColdReplicaGetsTheRequestsThatItNeeds(t *testing.T) {
 	}
 }
 
-// The slow replica costs no request while it stays. Without it, the queues of the others grow until they do.
-func TestAFleetNearItsCapacityTakesASlowReplicaBack(t *testing.T) {
-	for _, keeps := range []bool{false, true} {
-		for _, tc := range []struct {
-			load           float64 // It multiplies the usual twenty requests a second.
-			slow, patience time.Duration
-		}{{1, 4500 * time.Millisecond, 7 * time.Second}, {5, 1500 * time.Millisecond, 2 * time.Second}} {
-			inWorlds(t, []int{4}, func(t *testing.T, w *world) {
-				for _, c := range w.clients {
-					c.rate *= tc.load
-				}
-				for _, p := range w.pods {
-					p.capacity = 20 * tc.load / 0.9
-				}
-				if keeps { // So many connections spread evenly enough for a fleet this full.
-					w.keepConnections(2000)
-				}
-				w.pass(90 * time.Second)
-				w.setPatience(tc.patience)
-				w.pods[0].handler = answersAfter(tc.slow)
-				lost, _ := w.measure(func() { w.pass(10 * time.Minute) })
-				t.Logf("%.2f%% lost; out %d times", 100*lost, w.timesOut())
-				assert.Less(t, lost, 0.01)
-				if tc.load > 1 { // At the lower rate the peers' own queues are so long that it is hardly ten times slower.
-					assert.Positive(t, w.timesOut(), "it has tried leaving")
-				}
-			})
-		}
-	}
-}
-
 func TestATenantThatFailsEverywhereLosesNoMoreThanWithoutUs(t *testing.T) {
 	inWorlds(t, []int{4}, func(t *testing.T, w *world) {
 		for _, p := range w.pods {

@@ -23,6 +23,8 @@ type report struct {
 	Clients  int           `json:"clients,omitempty"`  // This many have sent those requests.
 	Strained bool          `json:"strained,omitempty"` // It is slower than it used to be.
 
+	FleetIsFull bool `json:"fleetIsFull,omitempty"` // It has lately left, and has had to return for its capacity.
+
 	Stuck   bool         `json:"stuck,omitempty"` // Some of its handlers do not return.
 	Restart restartClaim `json:"restart,omitempty"`
 }
@@ -32,12 +34,13 @@ func (c *Checker) reportLocked(span time.Duration) report {
 	h := &c.history
 	windows := h.since(h.sampled.Add(-min(max(span, 0), historyLimit)))
 	return report{
-		Summary:  h.summary(windows),
-		Age:      h.age(),
-		Clients:  len(clientsIn(windows)),
-		Strained: h.isStrained(),
-		Stuck:    c.sampler.overdue.countStuck(stuckAfter/2) >= fewestStuck,
-		Restart:  c.restart,
+		Summary:     h.summary(windows),
+		Age:         h.age(),
+		Clients:     len(clientsIn(windows)),
+		Strained:    h.isStrained(),
+		FleetIsFull: c.standing.reprieve.showsFullFleet(h.sampled),
+		Stuck:       c.sampler.overdue.countStuck(stuckAfter/2) >= fewestStuck,
+		Restart:     c.restart,
 	}
 }
 
@@ -98,11 +101,10 @@ func (w requestWork) Evidence() witness.Evidence {
 	defer c.mu.Unlock()
 	c.sampleIfStaleLocked()
 	if s := &c.standing; s.claimsPlace() {
-		found := s.inquiry.found
 		return witness.Evidence{
 			Since:    time.Now(),
 			Fails:    true,
-			OnlySlow: found.Kind == compare.ByTime && found.Lost < compare.Noticeable && !s.inquiry.hangs,
+			OnlySlow: s.inquiry.isOnlySlow(),
 			Leaving:  true,
 			Detail:   s.inquiry.why,
 		}

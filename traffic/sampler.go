@@ -96,7 +96,7 @@ func (c *Checker) hasUrgentWorkLocked(role checkRole, now time.Time) bool {
 	}
 	reach, _ := c.standing.nextQuestion(&c.history, now)
 	owesInvitation := c.cfg.isForRequests() && c.sampler.owesInvitation(c.sampler.reg)
-	return reach != 0 && !c.rollout.judgesLocked() || owesInvitation || c.needsReferenceLocked()
+	return reach != 0 && !c.rollout.judgesLocked() || owesInvitation || c.standing.sharing.isDue || c.needsReferenceLocked()
 }
 
 func (c *Checker) hurry(reg *health.Registry, index int, name string) {

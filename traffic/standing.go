@@ -39,14 +39,6 @@ const (
 	// The peers are asked every second for this long after a change, and after that only every slowPace.
 	watchfulTime = 20 * time.Second
 	slowPace     = 4 * time.Second
-
-	// After a rest that did more harm than good, the replica stays for firstReprieve, and then for
-	// twice as long each time.
-	firstReprieve   = 5 * time.Minute
-	longestReprieve = 40 * time.Minute
-
-	// costSpan is how far back the peers look to tell what our absence costs.
-	costSpan = 3 * time.Second
 )
 
 // A standing is the state, with what decides the next one.
@@ -74,22 +66,10 @@ type rest struct {
 	until     time.Time
 	confirmed time.Time // This is when the peers last could take our traffic.
 
-	// peersBefore is how all the peers did while we served, and presenceCost the share of the
-	// fleet's requests that suffered here. presenceLoss is the part of that which was lost.
-	peersBefore                compare.Summary
-	presenceCost, presenceLoss float64
+	presence presence
 
 	// lacking names the checks that were down when it began.
 	lacking []string
-}
-
-// A reprieve is a time in which a faulty replica stays, because its absence was worse.
-type reprieve struct {
-	length      time.Duration
-	began       time.Time
-	until       time.Time
-	absenceCost float64 // This share of the peers' requests suffered without us.
-	lost        float64 // This share of our own was lost before.
 }
 
 func (s *standing) enter(next state, now time.Time) {
@@ -156,10 +136,9 @@ func (s *standing) hear(h *history, round *witness.Round, grace time.Duration, l
 	}
 
 	found, why := s.inquiry.weigh(h, peers, "the peers")
-	// A lost dependency explains more. And during a reprieve, moving the clients is known to move the trouble too.
-	seemsCrowded := s.inquiry.crowded && s.hasClients && len(lacking) == 0 && !now.Before(s.reprieve.until)
+	mayBeCrowded := s.hasClients && len(lacking) == 0 // A lost dependency explains more.
 	switch {
-	case found == ours && seemsCrowded && s.sharing.keepsReplicaIn(peers, now):
+	case found == ours && mayBeCrowded && s.seemsCrowded(peers, now) && s.sharing.keepsReplicaIn(peers, now):
 		found = crowded
 	case found == everyones || found == notOurs:
 		s.sharing = sharing{} // If the clients pile up here again, that is a new trouble.
@@ -189,6 +168,9 @@ func (s *standing) whyStillNeeded(round *witness.Round, peers []peer, now time.T
 	if s.isReprieved(peers, now) {
 		return fmt.Errorf("%w, as its last absence showed", witness.ErrStillNeeded)
 	}
+	if s.inquiry.isOnlySlow() && somePeerFoundFleetFull(peers) {
+		return fmt.Errorf("%w, as a peer's absence showed", witness.ErrStillNeeded)
+	}
 	if round.Complete {
 		return round.MayLeave(s.state == accused)
 	}
@@ -204,7 +186,7 @@ func excuseFor(found finding, why string) error {
 	case cold:
 		return health.WithReason(fmt.Errorf("staying, since it is new and needs requests: %s", why), reasonWarming)
 	case crowded:
-		return health.WithReason(fmt.Errorf("staying, and having its clients reconnect, since it has too many: %s", why), reasonCrowded)
+		return health.WithReason(fmt.Errorf("staying, and having the clients reconnect, since it has too many: %s", why), reasonCrowded)
 	case tooLittle:
 		return health.WithReason(fmt.Errorf("no evidence yet of whose fault: %s", why), reasonNoEvidence)
 	default:
@@ -213,18 +195,14 @@ func excuseFor(found finding, why string) error {
 }
 
 func (s *standing) beginRest(peers []peer, grace time.Duration, lacking []string, now time.Time) {
-	found, before := s.inquiry.found, pooled(peers)
-	ourPart := float64(s.inquiry.ours.Count()) / float64(s.inquiry.ours.Count()+before.Count())
 	length := min(max(2*s.rest.length, firstRest), longestRest)
 	s.rest = rest{
-		length:       length,
-		began:        now,
-		until:        now.Add(grace).Add(length),
-		confirmed:    now,
-		peersBefore:  before,
-		presenceCost: ourPart * found.Excess,
-		presenceLoss: ourPart * found.Lost,
-		lacking:      lacking,
+		length:    length,
+		began:     now,
+		until:     now.Add(grace).Add(length),
+		confirmed: now,
+		presence:  presenceOf(&s.inquiry, peers),
+		lacking:   lacking,
 	}
 	s.enter(resting, now)
 }
@@ -235,9 +213,8 @@ func (s *standing) reviewRest(round *witness.Round, peers []peer, now time.Time)
 		s.endRest(now)
 		return
 	}
-	if cost, tooHigh := s.rest.absenceCost(peers); tooHigh {
-		length := min(max(2*s.reprieve.length, firstReprieve), longestReprieve)
-		s.reprieve = reprieve{length: length, began: now, until: now.Add(length), absenceCost: cost, lost: s.inquiry.found.Lost}
+	if cause, isWorse := s.rest.presence.isOutweighed(peers); isWorse {
+		s.reprieve.renew(cause, s.inquiry.found.Lost, now)
 		s.endRest(now)
 		return
 	}
@@ -257,44 +234,9 @@ func (s *standing) reviewRest(round *witness.Round, peers []peer, now time.Time)
 	s.rest.confirmed = now
 }
 
-// absenceCost returns the share of the peers' requests that suffer now and did not before, and
-// reports whether that is about as bad as our presence was, or worse.
-func (r *rest) absenceCost(peers []peer) (cost float64, tooHigh bool) {
-	now := compare.Compare(pooled(peers), r.peersBefore, compare.BetweenReplicas())
-	requests := float64(now.Requests)
-	const fewest = 5
-	suffersAsMuch := now.Excess*requests >= fewest && now.Excess >= max(0.8*r.presenceCost, 0.02)
-	losesMore := now.Lost*requests >= fewest && now.Lost >= r.presenceLoss+0.02
-	return now.Excess, suffersAsMuch || losesMore
-}
-
 func (s *standing) endRest(now time.Time) {
 	s.rest.until = now
 	s.enter(serving, now)
-}
-
-// isReprieved reports whether the replica is to stay because its last absence was worse. That no longer
-// holds if our return has not relieved the peers, or if we now lose far more than we did.
-func (s *standing) isReprieved(peers []peer, now time.Time) bool {
-	r := &s.reprieve
-	if !now.Before(r.until) {
-		return false
-	}
-	theyStillSuffer := compare.Compare(pooled(peers), s.rest.peersBefore, compare.BetweenReplicas()).Excess >= r.absenceCost/2
-	timeToRecover := 2 * recentSpan
-	if s.inquiry.found.Kind == compare.ByErrors {
-		timeToRecover = watchfulTime
-	}
-	hadTimeToRecover := now.Sub(r.began) >= timeToRecover
-	hasGotWorse := s.inquiry.found.Lost >= max(0.5, 2*r.lost)
-	hasLostItsPoint := theyStillSuffer && hadTimeToRecover || hasGotWorse
-
-	// Only fresh requests end a reprieve. In a long span, a trouble that has moved from us to a peer
-	// seems to be in both places.
-	if hasLostItsPoint && s.state == accused {
-		*r = reprieve{}
-	}
-	return !hasLostItsPoint
 }
 
 // restIsOver reports whether a rest has run out of time or of evidence, or has lost its cause.

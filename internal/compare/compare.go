@@ -248,6 +248,13 @@ func (m *mantelHaenszel) statistic() float64 {
 	return (m.deviation - 0.5) / math.Sqrt(m.variance)
 }
 
+// Delay returns how much longer the route's requests usually take here than on the other side.
+func (r Result) Delay() time.Duration {
+	ours, _ := r.ours.usualTime()
+	theirs, _ := r.theirs.usualTime()
+	return max(ours-theirs, 0)
+}
+
 // Describe names the route, the code, and our figure beside that of the other side, which is
 // called them.
 func (r Result) Describe(them string) string {
