@@ -22,19 +22,27 @@ func shedsAbove(capacity float64) handler {
 
 func TestACrowdedReplicaSharesItsClientsAndStays(t *testing.T) {
 	inWorlds(t, []int{4, 12}, func(t *testing.T, w *world) {
-		w.keepConnections(100 * len(w.pods))
-		w.setHandlers(shedsAbove(40))
+		const capacity = 160
+		for _, c := range w.clients {
+			c.rate *= 4
+		}
+		w.keepConnections(400 * len(w.pods)) // So many spread evenly enough for a fleet this full.
+		w.setHandlers(shedsAbove(capacity))
 		w.pass(time.Minute)
 
 		p := w.pods[0]
-		for range 300 { // It now gets twice what it can serve.
+		for range 1200 { // It now gets twice what it can serve.
 			w.connect(w.addClient(&client{rate: 0.2, routes: []string{"GET /items", "POST /orders"}, keeps: true}), p)
 		}
 		w.until(10*time.Second, "it says why", func() bool { return p.result("traffic").Reason == "too many clients" })
 		w.pass(12 * time.Second)
-		before := p.served
+		for _, p := range w.pods {
+			p.served = 0
+		}
 		w.pass(time.Minute)
-		assert.Less(t, p.served-before, 40*60, "it still gets more than it can serve")
+		for _, p := range w.pods {
+			assert.Less(t, p.served, capacity*60, "%s gets more than it can serve", p.host)
+		}
 		assert.Zero(t, w.timesOut())
 	})
 }
