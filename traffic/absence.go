@@ -59,7 +59,9 @@ func (p *presence) isOutweighed(peers []peer) (absence, bool) {
 	suffersAsMuch := now.Excess*requests >= fewest && now.Excess >= max(0.8*p.cost, 0.02)
 	losesMore := now.Lost*requests >= fewest && now.Lost >= p.loss+0.02
 	waitsLonger := p.mostWaitLongerThanWithUs(theirs)
-	return absence{cost: now.Excess, queuesGrow: waitsLonger || now.Kind == compare.ByTime}, suffersAsMuch || losesMore || waitsLonger
+
+	found := absence{cost: now.Excess, queuesGrow: waitsLonger || now.Kind == compare.ByTime}
+	return found, suffersAsMuch || losesMore || waitsLonger
 }
 
 // mostWaitLongerThanWithUs reports whether most of the peers' requests are delayed by more than we delayed

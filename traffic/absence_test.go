@@ -9,9 +9,7 @@ import (
 
 // fill multiplies the load, and gives each pod a capacity of which it uses that share.
 func (w *world) fill(load, share float64) {
-	for _, c := range w.clients {
-		c.rate *= load
-	}
+	w.multiplyLoad(load)
 	for _, p := range w.pods {
 		p.capacity = 20 * load / share
 	}

@@ -23,9 +23,7 @@ func shedsAbove(capacity float64) handler {
 func TestACrowdedReplicaSharesItsClientsAndStays(t *testing.T) {
 	inWorlds(t, []int{4, 12}, func(t *testing.T, w *world) {
 		const capacity = 160
-		for _, c := range w.clients {
-			c.rate *= 4
-		}
+		w.multiplyLoad(4)
 		w.keepConnections(400 * len(w.pods)) // So many spread evenly enough for a fleet this full.
 		w.setHandlers(shedsAbove(capacity))
 		w.pass(time.Minute)

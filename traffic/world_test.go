@@ -379,6 +379,12 @@ func (w *world) measure(f func()) (lost, slow float64) {
 	return float64(w.lost) / float64(w.sent), float64(w.slow) / float64(w.sent)
 }
 
+func (w *world) multiplyLoad(factor float64) {
+	for _, c := range w.clients {
+		c.rate *= factor
+	}
+}
+
 // keepConnections replaces the clients by n that keep theirs, with the same load.
 func (w *world) keepConnections(n int) {
 	model := w.clients[0]
